@@ -1,0 +1,1 @@
+"""Timings of rlctl beside other trainers. See README.md in this folder."""
