@@ -22,7 +22,7 @@ def vector_space(size: int) -> spaces.Box:
 
 
 class Canned(gym.Env[Any, Any]):
-    """Cycles through observations drawn once. The reward is the action's first number."""
+    """Cycles through observations drawn once, uncopied. The reward is the action's first number."""
 
     def __init__(self, observation_space: gym.Space[Any], continuous: bool = False) -> None:
         self.observation_space = observation_space

@@ -69,7 +69,7 @@ def settings(work: Work) -> dict[str, Any]:
     if work.memory:
         network["lstm_hidden_size"] = work.memory
     sizes = {"n_steps": work.horizon, "batch_size": work.minibatch, "n_epochs": work.epochs}
-    result = {key: value for key, value in sizes.items() if value is not None}
+    result: dict[str, Any] = {key: size for key, size in sizes.items() if size is not None}
     for key, value in work.options.items():
         if key != "subprocesses":
             falling = isinstance(value, str)
