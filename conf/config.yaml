@@ -1,0 +1,80 @@
+# Every setting, with its default. Change one on the command line as key=value.
+# An algorithm's own settings are in algo/.
+defaults:
+  - _self_
+  - algo: ppo
+  - network: auto
+  - env: null
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+steps: 100_000 # real transitions in all, rounded up to a whole iteration
+seed: 0
+device: auto # cpu, cuda or cuda:N; auto takes a GPU only for convolutions
+threads: auto # torch's threads; auto is 1 for small networks and all cores for large ones
+engine: auto # eager is plain torch: slower, and easier to debug
+init_from: null # a run or checkpoint whose weights and normalisers start this run
+tensorboard: false # also log to the run's tensorboard/ folder
+
+env:
+  id: CartPole-v1 # a Gymnasium id, module:Id-v0, file.py:Name or module:Name; env=ID is short for this
+  kwargs: {} # the env's constructor arguments, as in env.kwargs.gravity=5
+  wrappers: [] # innermost first, as in [TimeAwareObservation, {_target_: 'my.py:Noise', sd: 0.1}]
+  num_envs: 16 # copies of the env
+  workers: 0 # processes that step copies beside the trainer, or auto for one per further core
+  backend: gymnasium # envpool is faster on the envs that it has, but cannot resume exactly
+  rebuild: auto # a new env object for each episode; auto is on for the Box2D envs that need it to repeat
+  max_steps: null # a time limit, in place of the registered one
+  stack: null # observations seen at once; null is 1, or 4 on Atari
+  action_repeat: null # env steps for each action; null is 1, or 4 on Atari
+  drop: [] # observation entries to leave out, as in [camera, arm.force]
+  streams: {} # info entries that count as reward, as in env.streams.bonus={weight: 0.5, gamma: 0.9}
+  heuristic: null # file.py:function, from an observation to an action
+  heuristic_chance: 0.2 # the share of training episodes that the heuristic plays
+  atari_size: 84 # the side of an Atari frame, in pixels
+  atari_threads: true # ALE's threaded env; false is slower, and resumes exactly
+
+network:
+  encoder: auto # for images: auto, mlp, atari, simple_cnn, resnet or file.py:function; network=NAME sets it
+  encoders: {} # the same for single entries, as in network.encoders.wrist=resnet
+  layout: auto # of images: hwc or chw; auto takes the shorter end for the channels
+  same_padding: false # pad the atari and simple_cnn encoders as TensorFlow's SAME does
+  hidden: auto # dense layers after the encoders, as in [256, 256]; docs/networks.md has the auto rule
+  critic_hidden: null # the critic's, if they differ
+  activation: tanh # of those layers: tanh, relu, leaky_relu or silu
+  layer_norm: false
+  memory: 0 # LSTM units
+  shared: auto # one body for actor and critic; auto shares convolutions under PPO
+  precision: auto # of convolutions in training: float32 or bfloat16; auto is bfloat16 where it is fast
+
+algo:
+  horizon: 128 # steps of each env copy in one iteration
+  lr: 1.0e-3
+  gamma: 0.995 # the discount
+  gae_lambda: 0.95
+  max_gradient_norm: 0.5 # for each network; null for no clipping
+  noise_correlation: 0.0 # between one step's Gaussian noise and the next
+  # A schedule multiplies a rate, clip range or loss weight, as in algo.schedule.clip.shape=cosine.
+  #   shape: constant, linear (the default), polynomial or cosine
+  #   final: the multiple that it ends at (0)
+  #   power: the polynomial's (2)
+  #   steps: how long it takes (the whole run)
+  schedule: {}
+
+checkpoint:
+  path: null # the run folder, or with -m the sweep folder; null makes a new one under runs/
+  every: null # steps between checkpoints; null saves once a minute
+  keep: 3 # how many to keep, besides the best
+
+eval:
+  every: auto # steps between evaluations, or 0 for none; auto holds them to a twentieth of the steps
+  episodes: 10
+  seed: 1_000_000 # of the first episode; apart from rlctl eval's, so that it can judge the best fairly
+
+hydra:
+  output_subdir: null
+  run:
+    dir: .
+  job:
+    chdir: false

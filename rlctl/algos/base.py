@@ -1,0 +1,123 @@
+"""What the trainer asks of an algorithm, and the state that all of them keep."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlctl.algos.optimisers import Adam, Optimiser
+from rlctl.algos.returns import explained_variance, gae
+from rlctl.algos.rollout import Rollout, acted
+from rlctl.algos.settings import AlgoSettings
+from rlctl.engine import Engine
+from rlctl.envs.spaces import Spaces
+from rlctl.nets.model import Model
+from rlctl.nets.settings import Heads, NetworkSettings
+
+S = TypeVar("S", bound=AlgoSettings)
+
+
+class Meter:
+    """Averages named scalars on the device, so that no gradient step waits to be read."""
+
+    def __init__(self, names: Sequence[str], device: torch.device) -> None:
+        self.names = list(names)
+        self.table = torch.zeros(len(names), 2, device=device)  # totals and counts
+
+    def add(self, **scalars: Tensor) -> None:
+        for name, scalar in scalars.items():
+            total, count = self.table[self.names.index(name)].unbind()
+            total.add_(scalar.detach())
+            count.add_(1)
+
+    def read(self) -> dict[str, float]:
+        rows = zip(self.names, self.table.tolist(), strict=True)
+        self.table.zero_()
+        return {name: total / count for name, (total, count) in rows if count}
+
+
+class Algorithm(ABC, Generic[S]):
+    Settings: ClassVar[type[AlgoSettings]]
+    optimiser: ClassVar[type[Optimiser]] = Adam
+    reports: ClassVar[tuple[str, ...]]
+    pretrains = False
+
+    @classmethod
+    @abstractmethod
+    def heads(cls, settings: S, spaces: Spaces, network: NetworkSettings, plain: Heads) -> Heads:
+        """Adjusts the `plain` heads, or refuses spaces and networks that cannot work."""
+
+    def __init__(
+        self, settings: S, model: Model, rollout: Rollout, gammas: Sequence[float], engine: Engine
+    ) -> None:
+        self.settings, self.model, self.rollout = settings, model, rollout
+        self.gammas = torch.tensor(gammas, device=engine.device)
+        self.stream_weights = torch.tensor(model.design.stream_weights, device=engine.device)
+        self.optimisers = {
+            name: self.optimiser(parameters, settings.max_gradient_norm)
+            for name, parameters in model.networks().items()
+        }
+        self.meter = Meter((*self.reports, "explained_variance"), engine.device)
+        self._scheduled = torch.zeros(len(settings.scheduled), device=engine.device)
+        self.now = dict(zip(settings.scheduled, self._scheduled, strict=True))
+        # Rollout-shaped; values and targets are in the critic's standard units.
+        self.advantages = rollout.zeros()
+        self.old_values, self.targets = (torch.zeros_like(rollout.values) for _ in range(2))
+        self.prepare(engine)
+
+    @abstractmethod
+    def prepare(self, engine: Engine) -> None:
+        """Makes buffers, and captures the functions that `update` calls."""
+
+    @abstractmethod
+    def start_policy(self) -> None:
+        """Sets the starting mean and sd of a new model."""
+
+    @abstractmethod
+    def update(self, generator: np.random.Generator) -> None:
+        """Learns from the rollout."""
+
+    def pretrain(self, generator: np.random.Generator) -> None:  # noqa: B027
+        """Runs once, after the warm-up rollout, if `pretrains` is set."""
+
+    def follow_schedules(self, step: int, total: int) -> dict[str, float]:
+        values = {name: getattr(self.settings, name) or 0.0 for name in self.settings.scheduled}
+        for name, schedule in self.settings.schedule.items():
+            values[name] *= schedule.factor(step, total)
+        self._scheduled.copy_(torch.tensor(list(values.values())))
+        return values
+
+    def estimate(self, lam: float) -> Tensor:
+        """Each stream's advantages in raw reward, as [horizon * slots, streams]."""
+        rollout = self.rollout
+        outcome = rollout.reward[1:], rollout.values, rollout.terminated[1:], rollout.valid[:-1]
+        return gae(*outcome, self.gammas, lam).flatten(0, 1)
+
+    def set_targets(self, lam: float) -> Tensor:
+        """Fills `targets` and `old_values`, and returns the advantages summed by weight."""
+        advantages, scale = self.estimate(lam), self.model.value_scale
+        values, valid = acted(self.rollout.values), acted(self.rollout.valid)
+        targets = advantages + values
+        scale.update(targets, valid, self.model.value_head)
+        acted(self.targets).copy_(scale.to_standard(targets) * valid[:, None])
+        acted(self.old_values).copy_(scale.to_standard(values) * valid[:, None])
+        self.meter.add(explained_variance=explained_variance(advantages, targets, valid))
+        return (advantages * self.stream_weights).sum(1)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """All that must be saved, apart from the model."""
+        return {
+            f"{network}.{name}": tensor
+            for network, optimiser in self.optimisers.items()
+            for name, tensor in optimiser.state.items()
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: tensor.cpu().numpy() for name, tensor in self.tensors().items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        for name, tensor in self.tensors().items():
+            tensor.copy_(torch.as_tensor(state[name]))

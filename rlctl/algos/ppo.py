@@ -1,0 +1,110 @@
+"""Proximal policy optimisation (Schulman et al., 2017)."""
+
+import math
+from typing import ClassVar, Literal
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+from torch import Tensor
+
+from rlctl.algos.base import Algorithm
+from rlctl.algos.batches import Batch
+from rlctl.algos.losses import average, value_errors
+from rlctl.algos.optimisers import minimise
+from rlctl.algos.returns import standardised
+from rlctl.algos.rollout import acted
+from rlctl.algos.settings import AlgoSettings
+from rlctl.engine import Engine
+from rlctl.envs.spaces import Spaces
+from rlctl.nets.settings import Heads, NetworkSettings
+from rlctl.schema import Count, NonNegative, Positive
+
+LARGEST_GUIDED_RATIO = 2.0
+
+
+class PpoSettings(AlgoSettings, frozen=True):
+    scheduled: ClassVar = (*AlgoSettings.scheduled, "clip", "value_clip", "value_weight", "entropy")
+    fixed: ClassVar = (*AlgoSettings.fixed, "variance", "start_sd")
+
+    minibatch: Count
+    epochs: Count
+    sequence: Count
+    clip: Positive
+    ratio: Literal["joint", "per_component"]
+    target_kl: Positive | None
+    value_clip: Positive | None
+    value_weight: NonNegative
+    entropy: NonNegative
+    variance: Literal["global", "network"]
+    start_sd: Positive
+
+
+def clipped_objective(ratio: Tensor, advantages: Tensor, clip: Tensor) -> Tensor:
+    """min(ρA, clip(ρ, 1 - ε, 1 + ε)A), averaged over ratios. [rows, ratios], [rows] to [rows]."""
+    weight = advantages[:, None]
+    # The same as that minimum, with a cheaper gradient.
+    outside = torch.where(weight > 0, ratio > 1 + clip, ratio < 1 - clip)
+    return (torch.where(outside, ratio.detach().clamp(1 - clip, 1 + clip), ratio) * weight).mean(1)
+
+
+class Ppo(Algorithm[PpoSettings]):
+    Settings = PpoSettings
+    reports = ("loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction")
+
+    @classmethod
+    def heads(
+        cls, settings: PpoSettings, spaces: Spaces, network: NetworkSettings, plain: Heads
+    ) -> Heads:
+        return replace(plain, variance=settings.variance)
+
+    def start_policy(self) -> None:
+        self.model.start_at(torch.zeros(()), torch.tensor(self.settings.start_sd))
+
+    def prepare(self, engine: Engine) -> None:
+        self.batch = Batch(self.rollout, self.settings.minibatch, self.settings.sequence)
+        self.epoch_kl = torch.zeros((), device=engine.device)
+        self.run_advantages = engine.capture(self.set_advantages)
+        self.run_step = engine.capture(self.gradient_step)
+
+    def update(self, generator: np.random.Generator) -> None:
+        self.run_advantages()
+        starts, limit = self.batch.valid_starts(), self.settings.target_kl
+        for _ in range(self.settings.epochs):
+            self.epoch_kl.zero_()
+            self.batch.run(self.run_step, generator.permutation(starts))
+            if limit and self.epoch_kl.item() > limit * self.batch.count(starts):
+                break
+
+    def set_advantages(self) -> None:
+        advantages = self.set_targets(self.settings.gae_lambda)
+        valid = acted(self.rollout.valid)
+        acted(self.advantages).copy_(standardised(advantages, valid, centre=True))
+
+    def gradient_step(self) -> None:
+        rollout, take, now = self.rollout, self.batch.take, self.now
+        valid, guided = take(rollout.valid).float(), take(rollout.guided)
+        policy, values, _, _ = self.batch.through(self.model)
+
+        log_ratio = policy.log_prob_parts(self.batch.actions()) - take(rollout.log_probs)
+        if self.settings.ratio == "joint":
+            log_ratio = log_ratio.sum(1, keepdim=True)
+        # A heuristic's action can be so unlikely that its ratio explodes.
+        log_ratio = log_ratio.clamp(
+            max=torch.where(guided, math.log(LARGEST_GUIDED_RATIO), 20)[:, None]
+        )
+        ratio = log_ratio.exp()
+        policy_loss = -average(clipped_objective(ratio, take(self.advantages), now["clip"]), valid)
+
+        value_clip = now["value_clip"] if self.settings.value_clip else None
+        errors = value_errors(values, take(self.old_values), take(self.targets), value_clip)
+        value_loss, entropy = average(errors, valid), average(policy.entropy(), valid)
+        loss = policy_loss + now["value_weight"] * value_loss - now["entropy"] * entropy
+        minimise(loss, list(self.optimisers.values()), now["lr"])
+
+        own, ratio, log_ratio = valid * ~guided, ratio.detach(), log_ratio.detach()
+        kl = average((ratio - 1 - log_ratio).sum(1), own)
+        clipped = average(((ratio - 1).abs() > now["clip"]).float().mean(1), own)
+        self.epoch_kl.add_(kl)
+        self.meter.add(loss=loss, policy_loss=policy_loss, value_loss=value_loss, entropy=entropy)
+        self.meter.add(kl=kl, clip_fraction=clipped)

@@ -1,0 +1,60 @@
+"""What one iteration collects."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from rlctl import machine
+from rlctl.nets.distributions import Action
+from rlctl.nets.model import Model
+
+
+class Rollout:
+    """Every tensor is [horizon + 1, slots, ...]. The extra row is only there to be valued.
+
+    `reward[t]` and `terminated[t]` tell what came of the action in row t - 1.
+    Rows that are not `valid` are filler, and never reach a loss or a statistic.
+    """
+
+    def __init__(self, model: Model, horizon: int, slots: int, device: torch.device) -> None:
+        spaces, streams = model.spaces, len(model.design.stream_weights)
+        self.horizon, self.slots, self.device = horizon, slots, device
+        entries = [(getattr(torch, leaf.stored_dtype), leaf.shape) for leaf in spaces.observations]
+        self.observation_bytes = sum(dtype.itemsize * math.prod(shape) for dtype, shape in entries)
+        numbers = model.memory_size + 4 * (spaces.reals + sum(spaces.branches)) + 16 * streams
+        # Updating the normaliser takes two more copies of the vectors.
+        self.check_fits(
+            "A rollout", self.observation_bytes + 8 * model.inputs.vector_width + 4 * numbers
+        )
+
+        self.observations = [self.zeros(*shape, dtype=dtype) for dtype, shape in entries]
+        self.mask = self.zeros(spaces.mask_size, dtype=torch.bool) if spaces.mask else None
+        self.memory = self.zeros(model.memory_size) if model.memory_size else None
+        self.action = Action(
+            self.zeros(spaces.reals), self.zeros(len(spaces.branches), dtype=torch.int64)
+        )
+        self.log_probs = self.zeros(spaces.reals + len(spaces.branches))
+        self.values = self.zeros(streams)
+        self.reward = self.zeros(streams)
+        self.terminated, self.first, self.valid, self.guided = (
+            self.zeros(dtype=torch.bool) for _ in range(4)
+        )
+
+    def zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        return torch.zeros(self.horizon + 1, self.slots, *shape, dtype=dtype, device=self.device)
+
+    def check_fits(self, what: str, row_bytes: int, keys: Sequence[str] = ()) -> None:
+        on_gpu = self.device.type == "cuda"
+        machine.check_fits(
+            what,
+            (self.horizon + 1) * self.slots * row_bytes,
+            f"Lower {' or '.join([*keys, 'env.num_envs', 'algo.horizon'])}.",
+            torch.cuda.get_device_properties(self.device).total_memory if on_gpu else None,
+        )
+
+
+def acted(tensor: Tensor) -> Tensor:
+    """A rollout tensor without its extra row, as [horizon * slots, ...]."""
+    return tensor[:-1].flatten(0, 1)

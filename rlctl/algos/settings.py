@@ -1,0 +1,42 @@
+"""The settings that every algorithm has, explained in conf/config.yaml, and their schedules."""
+
+import math
+from typing import ClassVar, Literal
+
+from rlctl.errors import suggestion
+from rlctl.schema import Count, Fraction, NonNegative, Plain, Positive
+
+
+class Schedule(Plain, frozen=True):
+    shape: Literal["constant", "linear", "polynomial", "cosine"] = "linear"
+    final: NonNegative = 0.0  # as a multiple of the start value
+    power: Positive = 2.0  # of the polynomial
+    steps: Count | None = None  # None is the whole run
+
+    def factor(self, step: int, total: int) -> float:
+        left = max(0.0, 1 - step / (self.steps or total))
+        height = {
+            "constant": 1.0,
+            "linear": left,
+            "polynomial": left**self.power,
+            "cosine": (1 - math.cos(math.pi * left)) / 2,
+        }[self.shape]
+        return float(self.final + (1 - self.final) * height)
+
+
+class AlgoSettings(Plain, frozen=True):
+    scheduled: ClassVar[tuple[str, ...]] = ("lr", "noise_correlation")
+    fixed: ClassVar[tuple[str, ...]] = ("name",)  # the keys that a resumed run cannot change
+
+    name: str
+    horizon: Count
+    lr: NonNegative
+    gamma: Fraction
+    gae_lambda: Fraction
+    max_gradient_norm: Positive | None
+    noise_correlation: Fraction
+    schedule: dict[str, Schedule]
+
+    def __post_init__(self) -> None:
+        for name in set(self.schedule) - set(self.scheduled):
+            raise ValueError(f"algo.{name} takes no schedule. {suggestion(name, self.scheduled)}")

@@ -1,0 +1,145 @@
+"""The commands' options and help, and the exit status."""
+
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from rlctl.errors import RlctlError, Stopped
+
+app = typer.Typer(
+    help="Train, resume, evaluate and export on-policy RL agents. Start with: rlctl train",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+Run = Annotated[Path, typer.Argument(metavar="PATH", help="A run folder or a checkpoint file.")]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", show_default=False)
+]
+Best = Annotated[
+    bool, typer.Option("--best", help="Use the run's best checkpoint, not its newest.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
+Trust = Annotated[
+    bool, typer.Option("--trust", help="Run the code that a checkpoint from elsewhere names.")
+]
+
+
+class Format(StrEnum):
+    onnx = "onnx"
+    pt2 = "pt2"
+
+
+@app.command(
+    add_help_option=False,  # the parser would find -h in Hydra's own flags
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+    options_metavar="[KEY=VALUE]... [-m] [HYDRA FLAGS]",
+)
+def train(context: typer.Context) -> None:
+    """Train an agent.
+
+    \b
+    rlctl train                                     PPO on CartPole-v1
+    rlctl train env=LunarLander-v3 steps=1e6        any Gymnasium id
+    rlctl train env=arm.py:Arm env.kwargs.joints=6  your own env, as it is
+    rlctl train env=Pendulum-v1 algo=ppo_cma        ppo, ppo_cma, actor_critic
+    rlctl train env=pong                            a preset
+    rlctl train network.memory=64 env.workers=auto  an LSTM; envs on all cores
+    rlctl train -m algo.lr=3e-4,1e-3 seed=0,1,2     a sweep of six runs
+    rlctl train checkpoint.path=runs/first          choose the run folder
+
+    \b
+    rlctl train --cfg job                           every setting, with its value
+    rlctl train --config-dir mine experiment=arm    use mine/experiment/arm.yaml
+    rlctl train --hydra-help                        Hydra's other flags
+    """
+    if {"-h", "--help"} & set(context.args):
+        typer.echo(context.get_help())
+        return
+    from rlctl.cli import training
+
+    training.train(context.args)
+
+
+@app.command()
+def resume(path: Run, overrides: Overrides = None, trust: Trust = False) -> None:
+    """Go on with a stopped run or sweep, exactly where it was.
+
+    \b
+    rlctl resume runs/arm
+    rlctl resume runs/arm steps=2e6     extend it to two million steps in all
+    """
+    from rlctl.cli import training
+
+    training.resume(path, overrides or [], trust)
+
+
+@app.command("eval")
+def evaluate(
+    path: Run,
+    overrides: Overrides = None,
+    episodes: Annotated[int, typer.Option(min=1, help="How many episodes to play.")] = 20,
+    seed: Annotated[int, typer.Option(min=0, help="Episode i is seeded with this plus i.")] = 0,
+    sample: Annotated[
+        bool, typer.Option("--sample", help="Sample actions, not the greedy ones.")
+    ] = False,
+    best: Best = False,
+    json: Json = False,
+    video: Annotated[
+        Path | None, typer.Option(help="Film the first episode, as .mp4 or .gif.")
+    ] = None,
+    record: Annotated[
+        Path | None, typer.Option(help="Save the episodes and their scores, as .npz.")
+    ] = None,
+    trust: Trust = False,
+) -> None:
+    """Measure a policy's return.
+
+    \b
+    rlctl eval runs/arm --episodes 100
+    rlctl eval runs/arm --best --video arm.mp4
+    rlctl eval runs/arm env.kwargs.friction=2     on a variant of the env
+    """
+    from rlctl.cli.evaluation import show_evaluation
+
+    options = {"seed": seed, "sample": sample, "best": best, "trust": trust}
+    show_evaluation(path, overrides or [], episodes, json, video=video, record=record, **options)
+
+
+@app.command()
+def export(
+    path: Run,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Default: policy.onnx in the run folder.")
+    ] = None,
+    format: Annotated[
+        Format | None, typer.Option(help="Default: the output's suffix, or onnx.")
+    ] = None,
+    best: Best = False,
+    trust: Trust = False,
+) -> None:
+    """Write the policy as one file: raw observation in, legal action out.
+
+    \b
+    rlctl export runs/arm
+    rlctl export runs/arm --best --output arm.pt2
+    """
+    from rlctl.cli.exporting import export_policy
+
+    export_policy(path, output, format and format.value, best, trust)
+
+
+def main() -> None:
+    try:
+        app(prog_name="rlctl")
+    except RlctlError as error:
+        typer.secho(f"Error: {error}", err=True, fg="red")
+        sys.exit(error.exit_status)
+    except Stopped as stop:
+        sys.exit(128 + stop.signal_number)

@@ -1,0 +1,1 @@
+"""Hydra in, plain data out."""

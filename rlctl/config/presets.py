@@ -1,0 +1,52 @@
+"""Where the packaged and the user's config files are, and what they offer."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from rlctl.errors import UsageError
+from rlctl.schema import flattened
+
+GROUPS = ("algo", "network", "env", "experiment")
+_PACKAGE = Path(__file__).parents[1]
+# A wheel holds conf/ inside the package; a checkout holds it beside.
+CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
+
+
+def options(group: str, folders: Sequence[Path]) -> list[str]:
+    files = (
+        (folder / group, file) for folder in folders for file in (folder / group).rglob("*.yaml")
+    )
+    return sorted(file.relative_to(root).with_suffix("").as_posix() for root, file in files)
+
+
+def check_user_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        raise UsageError(f"There is no config folder {folder}.")
+    if folder.resolve() == CONF.resolve():
+        return
+    for group in GROUPS:
+        for name in set(options(group, [folder])) & set(options(group, [CONF])):
+            raise UsageError(
+                f"{folder / group / name}.yaml has the name of a packaged preset, so Hydra would "
+                "ignore it. Rename it."
+            )
+
+
+def known_keys() -> dict[str, str | None]:
+    """Every dotted key, with an algorithm that has it if not all do."""
+
+    def read(file: Path) -> Any:
+        return yaml.safe_load(file.read_bytes())
+
+    keys: dict[str, str | None] = {}
+    for name in reversed(options("algo", [CONF])):
+        keys |= dict.fromkeys(flattened({"algo": read(CONF / "algo" / f"{name}.yaml")}), name)
+    common = {
+        key: value
+        for key, value in read(CONF / "config.yaml").items()
+        if key not in ("hydra", "defaults")
+    }
+    return keys | dict.fromkeys([*flattened(common), *GROUPS])

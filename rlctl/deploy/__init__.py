@@ -1,0 +1,1 @@
+"""Using a trained policy: from Python, in evaluation, and exported."""

@@ -1,0 +1,46 @@
+"""Picks the device, the engine, the threads and the precision, by fixed rules."""
+
+import re
+
+import torch
+
+from rlctl.engine import Engine
+from rlctl.errors import UsageError
+from rlctl.nets.model import Model
+
+# Past these sizes the arithmetic outweighs torch's overhead, and more threads pay.
+MANY_PIXELS = 4096
+MANY_WEIGHTS = 200_000
+
+
+def choose_engine(model: Model, device: str, engine: str) -> Engine:
+    if device == "auto":
+        device = "cuda" if model.inputs.images and torch.cuda.is_available() else "cpu"
+    if device == "cpu":
+        native = engine == "auto" and not _has_large_images(model)
+        return Engine("native" if native else "eager")
+    cuda = re.fullmatch(r"cuda(?::(\d+))?", device)
+    if not cuda:
+        raise UsageError(f"device={device} is not supported. Use auto, cpu, cuda or cuda:N.")
+    index, present = int(cuda[1] or 0), torch.cuda.device_count()
+    if index >= present:
+        raise UsageError(f"device={device}, but torch finds {present} GPUs. Use device=cpu.")
+    torch.cuda.set_device(index)
+    torch.backends.cudnn.deterministic = True
+    torch.backends.cudnn.allow_tf32 = False  # float32 must mean the same as on a CPU
+    return Engine("cuda-graph" if engine == "auto" else "eager", torch.device("cuda", index))
+
+
+def choose_threads(model: Model, engine: Engine, cores: int) -> int:
+    heavy = _has_large_images(model) or sum(p.numel() for p in model.parameters()) > MANY_WEIGHTS
+    return cores if heavy and engine.device.type == "cpu" else 1
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def _has_large_images(model: Model) -> bool:
+    return sum(image.shape[1] * image.shape[2] for image in model.inputs.images) >= MANY_PIXELS

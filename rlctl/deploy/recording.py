@@ -1,0 +1,72 @@
+"""Records an evaluation's episodes with their scores, as an .npz file."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from rlctl.deploy.policy import Policy
+from rlctl.envs.seat import Episode
+from rlctl.envs.spaces import MASK_KEY, Array
+from rlctl.envs.vector import GymnasiumEnvs
+from rlctl.runs.files import replacing
+
+FINAL = "final_"  # before the name of an observation entry: one row per episode, not per step
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.open: dict[int, dict[str, list[Any]]] = {}
+        self.scores: dict[int, float] = {}
+        self.episodes: list[dict[str, Array]] = []
+
+    def __call__(self, envs: GymnasiumEnvs, finished: Sequence[Episode]) -> None:
+        board, spaces = envs.board, envs.board.spaces
+        for slot, steps in self.open.items():
+            for leaf, array in zip(spaces.actions, board.actions, strict=True):
+                steps[leaf.name("action")].append(array[slot].copy())
+            steps["reward"].append(board.score[slot] - self.scores[slot])
+            steps["streams"].append(board.reward[slot].copy())
+            steps["terminated"].append(board.terminated[slot])
+        for slot in np.flatnonzero(board.first).tolist():
+            self.open[slot] = defaultdict(list)
+        for slot, steps in self.open.items():
+            self.scores[slot] = board.score[slot]
+            for leaf, array in zip(spaces.observations, board.observations, strict=True):
+                steps[leaf.name("obs")].append(array[slot].astype(leaf.dtype))
+            if spaces.mask:
+                steps[MASK_KEY].append(board.mask[slot].copy())
+        for episode in finished:
+            copy, agent = divmod(episode.slot, spaces.agents)
+            steps = self.open.pop(episode.slot)
+            steps["episode"] = [episode.number * board.envs + copy] * episode.length
+            steps["agent"] = [agent] * episode.length
+            self.episodes.append({name: np.array(column) for name, column in steps.items()})
+
+    def save(self, file: Path, policy: Policy) -> None:
+        columns = defaultdict(list)
+        for episode in sorted(self.episodes, key=lambda e: (e["episode"][0], e["agent"][0])):
+            length = len(episode["reward"])
+            columns["lengths"].append([length])
+            for name, column in (episode | policy.score(episode)._asdict()).items():
+                columns[name].append(column[:length])
+                if len(column) > length:
+                    columns[FINAL + name].append(column[length:])
+        arrays: dict[str, Any] = {name: np.concatenate(parts) for name, parts in columns.items()}
+        with replacing(file) as draft, draft.open("wb") as opened:
+            np.savez_compressed(opened, **arrays)
+
+
+def read_episodes(file: str | Path) -> list[dict[str, Array]]:
+    """Splits a file from `rlctl eval --record` into episodes, as `Policy.score` takes them."""
+    with np.load(file) as archive:
+        arrays = dict(archive)
+    ends = np.cumsum(arrays.pop("lengths"))
+    episodes: list[dict[str, Array]] = [{} for _ in ends]
+    for name in (name for name in arrays if not name.startswith(FINAL)):
+        for number, part in enumerate(np.split(arrays[name], ends[:-1])):
+            last = arrays.get(FINAL + name, part[:0])[number : number + 1]
+            episodes[number][name] = np.concatenate([part, last])
+    return episodes

@@ -1,0 +1,60 @@
+"""Makes a tensor function fast. Nothing here knows about reinforcement learning."""
+
+import weakref
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from numpy.typing import NDArray
+
+from rlctl.engine.program import Program
+from rlctl.engine.recording import record
+
+
+@dataclass(frozen=True)
+class Engine:
+    kind: Literal["eager", "native", "cuda-graph"] = "eager"
+    device: torch.device = torch.device("cpu")  # noqa: RUF009
+
+    def capture(self, function: Callable[[], None]) -> Callable[[], None]:
+        """A faster `function`, which must read and write only tensors that outlive it.
+
+        It keeps fixed shapes, never branches on a tensor and draws no random numbers.
+        Python numbers are frozen at capture, so a value that changes must be in a tensor.
+        """
+        if self.kind == "native":
+            return Program(function)
+        if self.kind == "cuda-graph":
+            return _cuda_graph(function)
+        return function
+
+    def pin(self, memory: NDArray[Any]) -> None:
+        """Lets the GPU copy to and from `memory` by itself."""
+        if self.device.type == "cuda":
+            runtime: Any = torch.cuda.cudart()  # type: ignore[no-untyped-call]
+            torch.cuda.check_error(runtime.cudaHostRegister(memory.ctypes.data, memory.nbytes, 0))
+            weakref.finalize(memory, runtime.cudaHostUnregister, memory.ctypes.data)
+
+    def blocking(self, function: Callable[[], None]) -> Callable[[], None]:
+        """`function`, returning only once its copies to pinned memory have landed."""
+        if self.device.type != "cuda":
+            return function
+
+        def run_and_wait() -> None:
+            function()
+            torch.cuda.synchronize()
+
+        return run_and_wait
+
+
+def _cuda_graph(function: Callable[[], None]) -> Callable[[], None]:
+    torch.cuda.synchronize()
+    stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    with torch.cuda.stream(stream):
+        record(function, {})  # cuDNN and cuBLAS set themselves up outside the graph
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, stream=stream):
+        function()
+    return graph.replay

@@ -1,0 +1,118 @@
+"""What each elementwise torch operation computes, by its name and in its argument order."""
+
+import math
+from collections.abc import Callable
+
+from rlctl.engine.ir import Value
+
+
+def _exp_parts(x: Value) -> tuple[Value, Value]:
+    """(2^n, p) with exp(x) = 2^n (1 + p), in float32. The C library's exp is not vectorised."""
+    x = _at_most(_at_least(x, -88.0), 89.0)
+    rounder = 1.5 * 2**23  # adding it leaves the nearest integer in the lowest bits
+    shifted = x * math.log2(math.e) + rounder
+    n = shifted - rounder
+    coarse_ln2 = 710 / 1024  # so few bits that n times it is exact
+    rest = x - n * coarse_ln2 - n * (math.log(2) - coarse_ln2)
+    series = rest * (1 / math.factorial(7))
+    for power in range(6, 0, -1):
+        series = (series + 1 / math.factorial(power)) * rest
+    return ((shifted.bits_as("i32") + 127) << 23).bits_as("float"), series
+
+
+def _exp(x: Value) -> Value:
+    if x.kind == "double":
+        return x.intrinsic("exp")
+    power, series = _exp_parts(x)
+    return power * (series + 1)
+
+
+def _expm1(x: Value) -> Value:
+    if x.kind == "double":
+        return _exp(x) - 1
+    power, series = _exp_parts(x)
+    return power * series + (power - 1)
+
+
+def _tanh(x: Value) -> Value:
+    grown = _expm1(_at_most(x + x, 40.0))
+    return grown / (grown + 2)
+
+
+def _sigmoid(x: Value) -> Value:
+    return 1 / (_exp(0 - x) + 1)
+
+
+def _silu_backward(grad: Value, x: Value) -> Value:
+    gate = _sigmoid(x)
+    return grad * gate * (x * (1 - gate) + 1)
+
+
+def _at_least(x: Value, low: Value | float) -> Value:
+    return x.like(low).where(x < low, x)  # written so that a NaN in x stays
+
+
+def _at_most(x: Value, high: Value | float) -> Value:
+    return x.like(high).where(x > high, x)
+
+
+def _maximum(a: Value, b: Value) -> Value:
+    return b.where(b.differs(b), _at_least(a, b))
+
+
+def _minimum(a: Value, b: Value) -> Value:
+    return b.where(b.differs(b), _at_most(a, b))
+
+
+FORMULAS: dict[str, Callable[..., Value]] = {
+    "copy": lambda x: x,
+    "add": lambda a, b, alpha: a + alpha * b,
+    "sub": lambda a, b, alpha: a - alpha * b,
+    "rsub": lambda a, b, alpha: b - alpha * a,
+    "mul": lambda a, b: a * b,
+    "div": lambda a, b: a / b,
+    "neg": lambda x: x * -1,
+    "reciprocal": lambda x: 1 / x,
+    "addcmul": lambda x, a, b, value: x + value * a * b,
+    "addcdiv": lambda x, a, b, value: x + value * a / b,
+    "lerp": lambda start, end, weight: start + weight * (end - start),
+    "abs": lambda x: _at_least(x, 0 - x),
+    "sgn": lambda x: (x > 0).cast(x.kind) - (x < 0).cast(x.kind),
+    "sqrt": lambda x: x.intrinsic("sqrt"),
+    "rsqrt": lambda x: 1 / x.intrinsic("sqrt"),
+    "log": lambda x: x.intrinsic("log"),
+    "exp": _exp,
+    "maximum": _maximum,
+    "minimum": _minimum,
+    "clamp_min": _at_least,
+    "clamp_max": _at_most,
+    "clamp": lambda x, low, high: _at_most(_at_least(x, low), high),
+    "where": lambda condition, a, b: a.where(condition, b),
+    "masked_fill": lambda x, mask, value: value.where(mask, x),
+    "eq": lambda a, b: a.equals(b),
+    "ne": lambda a, b: a.differs(b),
+    "lt": lambda a, b: a < b,
+    "le": lambda a, b: a <= b,
+    "gt": lambda a, b: a > b,
+    "ge": lambda a, b: a >= b,
+    "logical_and": lambda a, b: a.cast("i1") & b.cast("i1"),
+    "logical_or": lambda a, b: a.cast("i1") | b.cast("i1"),
+    "logical_not": lambda x: x.equals(0),
+    "tanh": _tanh,
+    "tanh_backward": lambda grad, y: grad * (1 - y * y),
+    "sigmoid": _sigmoid,
+    "sigmoid_backward": lambda grad, y: grad * y * (1 - y),
+    "silu": lambda x: x * _sigmoid(x),
+    "silu_backward": _silu_backward,
+    "relu": lambda x: _at_least(x, 0),
+    "threshold_backward": lambda grad, x, threshold: grad.where(x > threshold, 0),
+    "leaky_relu": lambda x, slope: x.where(x > 0, x * slope),
+    "leaky_relu_backward": lambda grad, x, slope, _is_result: grad.where(x > 0, grad * slope),
+}
+
+# How each reduction combines two values, and the value that it starts from.
+REDUCTIONS: dict[str, tuple[Callable[[Value, Value], Value], float]] = {
+    "sum": (Value.__add__, 0),
+    "amax": (_maximum, -math.inf),
+    "amin": (_minimum, math.inf),
+}

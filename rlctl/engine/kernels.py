@@ -1,0 +1,214 @@
+"""The kinds of machine-code kernel. Each is specialised to its shapes, strides and types.
+
+A kernel takes a list of pointers, its output first. Strides are in bytes.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from rlctl.engine.formulas import FORMULAS, REDUCTIONS
+from rlctl.engine.ir import BYTES, FLOATS, Function, Value
+
+LANES = 16
+MOST_POINTERS = 5
+
+
+class Kernel(Protocol):
+    def write(self, function: Function) -> None: ...
+
+
+class Axis(NamedTuple):
+    size: int
+    strides: tuple[int, ...]  # one per pointer
+
+
+Visit = Callable[[list[str], list[Value]], Sequence[Value] | None]
+
+
+def _moved(function: Function, pointers: list[str], axis: Axis, index: str | int) -> list[str]:
+    return [
+        function.offset(pointer, index, stride) if stride else pointer
+        for pointer, stride in zip(pointers, axis.strides, strict=True)
+    ]
+
+
+def _walk(
+    function: Function,
+    axes: Sequence[Axis],
+    pointers: list[str],
+    visit: Visit,
+    carried: Sequence[Value] = (),
+) -> list[Value]:
+    """Nested loops that call `visit(pointers, carried)` at each position."""
+    if not axes:
+        return list(visit(pointers, list(carried)) or ())
+
+    def turn(index: str, values: list[Value]) -> list[Value]:
+        return _walk(function, axes[1:], _moved(function, pointers, axes[0], index), visit, values)
+
+    return function.loop(axes[0].size, turn, carried)
+
+
+def _blocks(
+    function: Function, axis: Axis, width: int, pointers: list[str]
+) -> list[tuple[Axis, list[str], int]]:
+    """Cuts an axis into whole blocks and a remainder: (axis of blocks, start, block width)."""
+    whole, rest = divmod(axis.size, width)
+    strides = tuple(stride * width for stride in axis.strides)
+    parts = [(Axis(whole, strides), pointers, width)] if whole else []
+    if rest:
+        parts.append((Axis(1, strides), _moved(function, pointers, axis, whole * width), rest))
+    return parts
+
+
+def _tiles(
+    function: Function,
+    axis: Axis,
+    width: int,
+    pointers: list[str],
+    visit: Callable[[list[str], int], None],
+) -> None:
+    for blocks, start, size in _blocks(function, axis, width, pointers):
+        _walk(function, [blocks], start, lambda at, _, size=size: visit(at, size))  # type: ignore[misc]
+
+
+@dataclass(frozen=True)
+class Map:
+    """output = formula(inputs), folded over the `reduced` axes if there are any."""
+
+    formula: str
+    kind: str  # the type to compute in
+    kinds: tuple[str, ...]  # the type behind each pointer
+    kept: tuple[Axis, ...]
+    reduced: tuple[Axis, ...] = ()
+    reduction: str = "sum"
+
+    def write(self, function: Function) -> None:
+        pointers = [function.argument(position) for position in range(len(self.kinds))]
+        if self.reduced and self.reduced[-1].strides[1] == BYTES[self.kinds[1]]:
+            _walk(function, self.kept, pointers, lambda at, _: self._fold_lanes(function, at))
+            return
+        *outer, inner = self.kept or [Axis(1, (0,) * len(pointers))]
+        adjacent = all(s in (0, BYTES[k]) for s, k in zip(inner.strides, self.kinds, strict=True))
+
+        def store(at: list[str], lanes: int) -> None:
+            result = self._fold(function, self.reduced, at, inner, lanes)
+            function.store(at[0], result.cast(self.kinds[0]))
+
+        width = LANES if adjacent else 1
+        _walk(function, outer, pointers, lambda at, _: _tiles(function, inner, width, at, store))
+
+    def _fold(
+        self, function: Function, axes: Sequence[Axis], pointers: list[str], along: Axis, lanes: int
+    ) -> Value:
+        def compute(at: list[str]) -> Value:
+            inputs = zip(at[1:], self.kinds[1:], along.strides[1:], strict=True)
+            loaded = [function.load(p, kind, lanes, broadcast=not s) for p, kind, s in inputs]
+            return FORMULAS[self.formula](*(value.cast(self.kind) for value in loaded))
+
+        if not axes:
+            return compute(pointers)
+        combine, start = REDUCTIONS[self.reduction]
+        if self.kind not in FLOATS and math.isinf(start):
+            start = 2**63 - 1 if start > 0 else -(2**63)
+        first = function.constant(start, self.kind, lanes)
+        return _walk(function, axes, pointers, lambda at, v: [combine(v[0], compute(at))], [first])[
+            0
+        ]
+
+    def _fold_lanes(self, function: Function, pointers: list[str]) -> None:
+        """For a reduction along adjacent numbers: fold whole vectors, then their lanes."""
+        *outer, inner = self.reduced
+        combine, _ = REDUCTIONS[self.reduction]
+        singles = []
+        for blocks, start, lanes in _blocks(function, inner, LANES, pointers):
+            value = self._fold(function, [*outer, blocks], start, inner, lanes)
+            while value.lanes > 1:
+                half, odd = divmod(value.lanes, 2)
+                if odd:
+                    singles.append(value.pick(2 * half, value.lanes))
+                value = combine(value.pick(0, half), value.pick(half, 2 * half))
+            singles.append(value)
+        total = singles.pop()
+        for single in singles:
+            total = combine(total, single)
+        function.store(pointers[0], total.cast(self.kinds[0]))
+
+
+@dataclass(frozen=True)
+class Matmul:
+    """output = bias + left @ right in float32, with pointers (output, left, right, bias).
+
+    Columns must be adjacent in all but `left`. A tile of the output stays in registers.
+    """
+
+    rows: Axis
+    columns: Axis
+    depth: Axis
+
+    def write(self, function: Function) -> None:
+        width = LANES if self.rows.size > 2 else 3 * LANES
+
+        def panel(start: list[str], lanes: int) -> None:
+            height = 6 if lanes > 8 else 8  # with the operands, this fills AVX2's 16 registers
+            _tiles(
+                function, self.rows, height, start, lambda at, n: self._tile(function, at, n, lanes)
+            )
+
+        _tiles(function, self.columns, width, [function.argument(n) for n in range(4)], panel)
+
+    def _tile(self, function: Function, corner: list[str], height: int, lanes: int) -> None:
+        def accumulate(at: list[str], sums: list[Value]) -> list[Value]:
+            right = function.load(at[2], "float", lanes)
+            lefts = (function.offset(at[1], row, self.rows.strides[1]) for row in range(height))
+            return [
+                total + function.load(left, "float", lanes, broadcast=True) * right
+                for total, left in zip(sums, lefts, strict=True)
+            ]
+
+        rows = [_moved(function, corner, self.rows, row) for row in range(height)]
+        flat_bias = not self.columns.strides[3]
+        biases = [function.load(row[3], "float", lanes, broadcast=flat_bias) for row in rows]
+        sums = _walk(function, [self.depth], corner, accumulate, biases)
+        for row, total in zip(rows, sums, strict=True):
+            function.store(row[0], total)
+
+
+@dataclass(frozen=True)
+class CopyRows:
+    """output[i] = source[index[i]], or with `scatter`, output[index[i]] = source[i]."""
+
+    rows: int
+    row_bytes: int
+    scatter: bool
+
+    def write(self, function: Function) -> None:
+        output, source, index = (function.argument(position) for position in range(3))
+        function.declarations.add("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
+
+        def copy(row: str, _: list[Value]) -> None:
+            chosen = function.emit(f"load i64, ptr {function.offset(index, row, 8)}")
+            to = function.offset(output, chosen if self.scatter else row, self.row_bytes)
+            of = function.offset(source, row if self.scatter else chosen, self.row_bytes)
+            function.lines.append(
+                f"call void @llvm.memcpy.p0.p0.i64(ptr {to}, ptr {of}, i64 {self.row_bytes}, i1 0)"
+            )
+
+        function.loop(self.rows, copy)
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """Runs a table: a count, then for each row a kernel's address and its pointers."""
+
+    def write(self, function: Function) -> None:
+        rows = function.offset("%arguments", 1, 8)
+
+        def launch(index: str, _: list[Value]) -> None:
+            row = function.offset(rows, index, 8 * (1 + MOST_POINTERS))
+            kernel = function.emit(f"load ptr, ptr {row}")
+            function.lines.append(f"call void {kernel}(ptr {function.offset(row, 1, 8)})")
+
+        function.loop(function.emit("load i64, ptr %arguments"), launch)

@@ -1,0 +1,156 @@
+"""Chooses the kernels that do a recorded call's work."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from rlctl.engine.formulas import FORMULAS, REDUCTIONS
+from rlctl.engine.kernels import Axis, CopyRows, Kernel, Map, Matmul
+from rlctl.engine.recording import Call
+
+KINDS = {
+    torch.bool: "i1",
+    torch.uint8: "i8",
+    torch.int32: "i32",
+    torch.int64: "i64",
+    torch.float32: "float",
+    torch.float64: "double",
+}
+COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
+ALIASES = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "bitwise_not": "logical_not"}
+
+
+class Launch(NamedTuple):
+    kernel: Kernel
+    tensors: list[Tensor]
+
+
+def lower(call: Call) -> list[Launch] | None:
+    """The launches that replace `call`, or None where no kernel fits and torch must do it."""
+    if any(tensor.dtype not in KINDS for tensor in call.reads + call.writes):
+        return None
+    name, output, args = call.name.removesuffix("_"), call.writes[0], _arguments(call)
+    if name in ALIASES and output.dtype == torch.bool:
+        name = ALIASES[name]
+    match name:
+        case "empty" | "empty_like" | "new_empty" | "empty_strided" | "new_empty_strided":
+            return []
+        case "clone" | "_to_copy":
+            return [_copy(output, args[0])]
+        case "copy" | "fill":
+            return [_copy(output, _as_tensor(args[1], output.dtype))]
+        case "zero":
+            return [_copy(output, output.new_zeros(()))]
+        case "mm" | "addmm":
+            return _matmul(output, call)
+        case "index_select":
+            return _copy_rows(output, args[0], args[1], args[2], scatter=False)
+        case "index_copy":
+            return (
+                _copy_rows(output, args[3], args[1], args[2], scatter=True)
+                if call.changed
+                else None
+            )
+    if is_constant(call):
+        return [_copy(output, call.op(*call.args, **call.kwargs))]
+    if name in REDUCTIONS:
+        return _reduce(name, output, *call.args[:2])
+    return _elementwise(name, output, args) if name in FORMULAS else None
+
+
+def is_constant(call: Call) -> bool:
+    """Whether it is a factory, such as `arange` or `zeros_like`, which reads no values."""
+    return not call.reads or call.name.startswith("new_") or call.name.endswith("_like")
+
+
+def _arguments(call: Call) -> list[Any]:
+    """Every argument in the schema's order, defaults filled in."""
+    rest = call.op._schema.arguments[len(call.args) :]
+    return [*call.args, *(call.kwargs.get(arg.name, arg.default_value) for arg in rest)]
+
+
+def _as_tensor(value: Any, dtype: torch.dtype) -> Tensor:
+    return value if isinstance(value, Tensor) else torch.tensor(value, dtype=dtype)
+
+
+def _elementwise(name: str, output: Tensor, args: list[Any]) -> list[Launch] | None:
+    dtype = torch.result_type(*args) if name in COMPARISONS else output.dtype
+    if dtype in (torch.bool, torch.uint8):  # the formulas' arithmetic is signed
+        dtype = torch.int32
+    if len(args) != FORMULAS[name].__code__.co_argcount:  # another overload, like floor division
+        return None
+    return [_map(name, dtype, output, [_as_tensor(arg, dtype) for arg in args])]
+
+
+def _copy(output: Tensor, source: Tensor) -> Launch:
+    return _map("copy", output.dtype, output, [source])
+
+
+def _map(formula: str, dtype: torch.dtype, output: Tensor, inputs: list[Tensor]) -> Launch:
+    tensors = [output, *(tensor.expand(output.shape) for tensor in inputs)]
+    kinds = tuple(KINDS[tensor.dtype] for tensor in tensors)
+    return Launch(Map(formula, KINDS[dtype], kinds, _axes(tensors, range(output.ndim))), tensors)
+
+
+def _reduce(name: str, output: Tensor, source: Tensor, dims: Any = None) -> list[Launch] | None:
+    if output.dtype not in (torch.float32, torch.float64, torch.int64) or not source.numel():
+        return None
+    folded = {dim % max(source.ndim, 1) for dim in dims} if dims else set(range(source.ndim))
+    shape = [1 if dim in folded else size for dim, size in enumerate(source.shape)]
+    tensors = [output.view(shape).expand(source.shape), source]
+    kept = _axes(tensors, (dim for dim in range(source.ndim) if dim not in folded))
+    reduced = _axes(tensors, (dim for dim in range(source.ndim) if dim in folded))
+    kinds = (KINDS[output.dtype], KINDS[source.dtype])
+    return [Launch(Map("copy", kinds[0], kinds, kept, reduced, name), tensors)]
+
+
+def _axes(tensors: Sequence[Tensor], dims: Iterable[int]) -> tuple[Axis, ...]:
+    """The fewest loops that cover `dims`, outermost first."""
+    shape = tensors[0].shape
+    axes = [Axis(shape[d], tuple(t.stride(d) * t.itemsize for t in tensors)) for d in dims]
+    merged: list[Axis] = []
+    for axis in sorted((a for a in axes if a.size > 1), key=lambda a: a.strides, reverse=True):
+        if merged and merged[-1].strides == tuple(s * axis.size for s in axis.strides):
+            merged.append(Axis(merged.pop().size * axis.size, axis.strides))
+        else:
+            merged.append(axis)
+    return tuple(merged)
+
+
+def _matmul(output: Tensor, call: Call) -> list[Launch] | None:
+    *biases, left, right = call.args
+    plain = output.dtype == torch.float32 and not call.kwargs and not call.changed
+    large = right.numel() > 2**17 or (min(right.shape) > 16 and len(left) * right.numel() > 2**21)
+    if not plain or large:  # past the cache's size, BLAS's blocking wins
+        return None
+    launches = []
+
+    def with_adjacent_columns(matrix: Tensor) -> Tensor:
+        if matrix.stride(1) == 1 or matrix.shape[1] == 1:
+            return matrix
+        launches.append(_copy(torch.empty(matrix.shape), matrix))
+        return launches[-1].tensors[0]
+
+    right = with_adjacent_columns(right)
+    bias = (biases[0] if biases else torch.zeros(())).expand(output.shape)
+    if bias.stride(1):
+        bias = with_adjacent_columns(bias)
+    kernel = Matmul(
+        Axis(output.shape[0], (4 * output.stride(0), 4 * left.stride(0), 0, 4 * bias.stride(0))),
+        Axis(output.shape[1], (4, 0, 4, 4 if bias.stride(1) else 0)),
+        Axis(left.shape[1], (0, 4 * left.stride(1), 4 * right.stride(0), 0)),
+    )
+    return [*launches, Launch(kernel, [output, left, right, bias])]
+
+
+def _copy_rows(
+    output: Tensor, source: Tensor, dim: int, index: Tensor, *, scatter: bool
+) -> list[Launch] | None:
+    if dim or index.dtype != torch.int64 or not (output.is_contiguous() and index.is_contiguous()):
+        return None
+    launches = [] if source.is_contiguous() else [_copy(source.new_empty(source.shape), source)]
+    source = launches[0].tensors[0] if launches else source
+    kernel = CopyRows(index.numel(), source[0].numel() * source.itemsize, scatter)
+    return [*launches, Launch(kernel, [output, source, index])]

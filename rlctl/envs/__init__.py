@@ -1,0 +1,1 @@
+"""Steps any env behind one board of arrays. Nothing here imports torch."""

@@ -1,0 +1,184 @@
+"""Plays one env's episodes, one after another, on its slots of the board."""
+
+import hashlib
+import sys
+from abc import ABC, abstractmethod
+from functools import partial
+from typing import Any
+
+from rlctl import imports
+from rlctl.envs.board import Board
+from rlctl.envs.making import is_team, make_env, needs_rebuilding
+from rlctl.envs.seat import Episode, Seat, mask_method
+from rlctl.envs.settings import EnvSettings
+from rlctl.schema import Plain
+
+SEEDS = 2**31
+EVALUATION_CAP = 10_000
+
+
+class Plan(Plain, frozen=True):
+    """Which episodes to play: endless training ones, or an evaluation's numbered ones."""
+
+    seed: int
+    episodes: int | None = None
+    render: bool = False  # the first copy only
+
+    def seed_for(self, copy: int, copies: int, number: int) -> int | None:
+        if self.episodes is None:
+            digest = hashlib.blake2b(b"%d %d %d" % (self.seed, copy, number), digest_size=8)
+            return int(digest.hexdigest(), 16) % SEEDS
+        # Fixed shares, so that short episodes cannot crowd out long ones.
+        episode = number * copies + copy
+        return self.seed + episode if episode < self.episodes else None
+
+
+class Game(ABC):
+    def __init__(
+        self,
+        env: Any,
+        settings: EnvSettings,
+        plan: Plan,
+        board: Board,
+        copy: int,
+        finished: list[Episode],
+    ) -> None:
+        self.env, self.plan, self.board, self.copy = env, plan, board, copy
+        self.training = plan.episodes is None
+        slots = range(copy * board.spaces.agents, (copy + 1) * board.spaces.agents)
+        self.seats = [Seat(board, slot, list(settings.all_streams), finished) for slot in slots]
+        self.repeats = range(1 if settings.is_atari else settings.repeats)  # ALE repeats by itself
+        self.rebuild = needs_rebuilding(settings, env)
+        self.make = partial(make_env, settings, render=plan.render and copy == 0)
+        guided = self.training and settings.heuristic
+        self.heuristic = imports.load(guided) if guided else None
+        self.heuristic_seeds = settings.heuristic_chance * SEEDS
+        own_limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
+        self.capped = not (self.training or own_limit or settings.max_steps or settings.is_atari)
+        self.limit = settings.max_steps or (EVALUATION_CAP if self.capped else sys.maxsize)
+        self.elapsed = 0
+        self.over = False
+
+    def begin(self, number: int) -> None:
+        """Starts the episode of that number. All that happens in it follows from its seed."""
+        self.board.episode[self.copy], self.board.began[self.copy] = number, self.board.tick[0]
+        seed = self.plan.seed_for(self.copy, self.board.envs, number)
+        self.over, self.elapsed = seed is None, 0
+        if seed is None:
+            return
+        if self.rebuild:
+            self.env.close()
+            self.env = self.make()
+        for seat in self.seats:
+            self.board.active[seat.slot] = False
+            seat.heuristic = self.heuristic if seed < self.heuristic_seeds else None
+        self.reset(seed)
+
+    def begin_next(self) -> None:
+        self.begin(int(self.board.episode[self.copy]) + 1)
+
+    @abstractmethod
+    def reset(self, seed: int) -> None: ...
+
+    @abstractmethod
+    def step(self) -> None: ...
+
+
+class SoloGame(Game):
+    """A Gymnasium env."""
+
+    def reset(self, seed: int) -> None:
+        if self.board.spaces.mask == "method":
+            self.seats[0].ask_mask = mask_method(self.env)
+        self.seats[0].join(*self.env.reset(seed=seed))
+
+    def step(self) -> None:
+        if self.over:
+            self.begin_next()
+            return
+        seat = self.seats[0]
+        action = seat.action()
+        for _ in self.repeats:
+            observation, reward, terminated, truncated, info = self.env.step(action)
+            seat.earn(reward, info)
+            self.elapsed += 1
+            if terminated or truncated or self.elapsed >= self.limit:
+                break
+        else:
+            seat.show(observation, info)
+            return
+        seat.leave(info, terminated=terminated, cut=self.capped and not (terminated or truncated))
+        if terminated and self.training:
+            self.begin_next()
+        else:
+            seat.show(observation, info, final=True)
+            self.over = True
+
+
+class AtariGame(SoloGame):
+    """Learning sees clipped rewards, and a lost life as an end. Scores see neither."""
+
+    def step(self) -> None:
+        ale, slot = self.env.unwrapped.ale, self.seats[0].slot
+        lives, playing = ale.lives(), not self.over
+        super().step()
+        self.board.reward[slot, 0] = max(-1, min(1, self.board.reward[slot, 0]))
+        self.board.terminated[slot] |= playing and ale.lives() < lives
+
+
+class TeamGame(Game):
+    """A PettingZoo parallel env, whose agents may join and leave."""
+
+    def reset(self, seed: int) -> None:
+        self.seat_of = dict(zip(self.env.possible_agents, self.seats, strict=True))
+        self.playing: dict[Any, Seat] = {}
+        self._admit(*self.env.reset(seed=seed), leavers={})
+
+    def step(self) -> None:
+        if self.over:
+            self.begin_next()
+            return
+        actions = {agent: seat.action() for agent, seat in self.playing.items()}
+        leavers: dict[Any, bool] = {}  # for each: whether its last observation must be valued
+        for _ in self.repeats:
+            observations, rewards, terminations, truncations, infos = self.env.step(actions)
+            self.elapsed += 1
+            out_of_time, present = self.elapsed >= self.limit, set(self.env.agents)
+            for agent, seat in list(self.playing.items()):
+                info = infos.get(agent, {})
+                seat.earn(rewards.get(agent, 0.0), info)
+                ended = terminations.get(agent) or truncations.get(agent) or agent not in present
+                if ended or out_of_time:
+                    goes_on = truncations.get(agent, False) if ended else True
+                    leavers[agent] = (
+                        goes_on and not terminations.get(agent) and agent in observations
+                    )
+                    seat.leave(info, terminated=not leavers[agent], cut=self.capped and not ended)
+                    if leavers[agent]:
+                        seat.show(observations[agent], info, final=True)
+                    del self.playing[agent]
+            if out_of_time or leavers or present != set(actions):
+                break  # a new cast needs new actions
+        self.over = out_of_time or not (present - set(leavers))
+        if not self.over:
+            self._admit(observations, infos, leavers)
+        elif self.training and not any(leavers.values()):
+            self.begin_next()
+
+    def _admit(self, observations: Any, infos: Any, leavers: dict[Any, bool]) -> None:
+        for agent in self.env.agents:
+            if agent in self.playing:
+                self.playing[agent].show(observations[agent], infos.get(agent, {}))
+            elif agent not in leavers and agent in observations:
+                seat = self.playing[agent] = self.seat_of[agent]
+                if self.board.spaces.mask == "method":
+                    seat.ask_mask = partial(self.env.action_masks, agent)
+                seat.join(observations[agent], infos.get(agent, {}))
+
+
+def make_game(
+    settings: EnvSettings, plan: Plan, board: Board, copy: int, finished: list[Episode]
+) -> Game:
+    env = make_env(settings, render=plan.render and copy == 0)
+    kind = TeamGame if is_team(env) else AtariGame if settings.is_atari else SoloGame
+    return kind(env, settings, plan, board, copy, finished)

@@ -1,0 +1,137 @@
+"""One agent's place on the board: what it sees, earns and does."""
+
+import math
+from collections.abc import Callable, Mapping
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from rlctl.envs.board import Board
+from rlctl.envs.spaces import MASK_KEY, Array, Spaces, action_at, flat_mask
+from rlctl.errors import RlctlError
+
+
+class Episode(NamedTuple):
+    """One agent's whole episode, in raw reward."""
+
+    slot: int
+    number: int
+    score: float
+    length: int
+    guided: bool = False
+    cut: bool = False  # by evaluation's cap, not by the env
+    info: Mapping[str, float] = {}
+
+
+class EnvMistake(RlctlError):
+    """The env gave something unusable. The vector env adds which env, and when."""
+
+
+def mask_method(env: Any) -> Callable[[], Any] | None:
+    try:
+        method = env.get_wrapper_attr("action_masks")
+    except AttributeError:
+        method = getattr(env, "action_masks", None)
+    return method if callable(method) else None
+
+
+def write_observation(spaces: Spaces, rows: list[Array], observation: Any, first: bool) -> None:
+    """Copies each entry into its row. A stack starts out full of the first observation."""
+    for leaf, row in zip(spaces.observations, rows, strict=True):
+        value = leaf.pick(observation) if leaf.path else observation
+        if spaces.stack == 1 or first:
+            row[...] = value
+        else:
+            row[:-1] = row[1:]
+            row[-1] = value
+
+
+def write_mask(spaces: Spaces, row: Array, mask: Any, *, final: bool = False) -> None:
+    """No mask means that all is legal. So does an empty one, on an episode's `final` step."""
+    legal = None if mask is None else flat_mask(mask, spaces.actions)
+    if legal is not None and legal.size != row.size:
+        raise EnvMistake(f"the action mask has {legal.size} entries, for {row.size} choices")
+    row[...] = True if legal is None else legal
+    if np.count_nonzero(row) < row.size:
+        branches = spaces.branches
+        if not np.logical_or.reduceat(row, [0, *accumulate(branches[:-1])]).all():
+            if not final:
+                raise EnvMistake(
+                    "the mask forbids every action" + " of a branch" * (len(branches) > 1)
+                )
+            row[...] = True
+
+
+class Seat:
+    def __init__(self, board: Board, slot: int, streams: list[str], finished: list[Episode]):
+        self.board, self.spaces, self.slot, self.finished = board, board.spaces, slot, finished
+        self.rows = [array[slot, ...] for array in board.observations]
+        self.info_streams = list(enumerate(streams))[1:]
+        self.heuristic: Callable[[Any], Any] | None = None
+        self.ask_mask: Callable[[], Any] | None = None
+        self.score, self.length = 0.0, 0
+        # Memoryviews take a Python number several times faster than arrays do.
+        self._reward, self._score = board.reward[slot].data, board.score.data
+        (only, *others), self._action = self.spaces.actions, board.actions[0][slot, ...]
+        self._read_action: Callable[[], Any] = (
+            (lambda: action_at(self.spaces.actions, board.actions, slot))
+            if others or only.path
+            else self._action.item
+            if only.discrete and not only.shape
+            else self._action.copy
+        )
+
+    def join(self, observation: Any, info: Any) -> None:
+        board, slot = self.board, self.slot
+        board.first[slot] = board.active[slot] = True
+        board.guided[slot] = self.heuristic is not None
+        self.score, self.length = 0.0, 0
+        self._score[slot] = 0.0  # type: ignore[call-overload]
+        self.show(observation, info, first=True)
+
+    def action(self) -> Any:
+        self.length += 1
+        return self._read_action()
+
+    def earn(self, reward: Any, info: Any) -> None:
+        if not isinstance(reward, float):
+            reward = _number(reward)
+        self.score += reward
+        self._score[self.slot] = self.score  # type: ignore[call-overload]
+        self._reward[0] += reward
+        for position, name in self.info_streams:
+            self._reward[position] += _number(info.get(name, 0))  # type: ignore[call-overload]
+
+    def show(self, observation: Any, info: Any, first: bool = False, final: bool = False) -> None:
+        spaces = self.spaces
+        write_observation(spaces, self.rows, observation, first)
+        if spaces.mask:
+            source = observation if spaces.mask == "observation" else info
+            mask = self.ask_mask() if self.ask_mask else source.get(MASK_KEY)
+            write_mask(spaces, self.board.mask[self.slot], mask, final=final)
+        if self.heuristic and not final:
+            advice = self.heuristic(observation)
+            for leaf, array in zip(spaces.actions, self.board.advice, strict=True):
+                array[self.slot] = np.reshape(leaf.pick(advice), leaf.shape)
+
+    def leave(self, info: Any, *, terminated: bool, cut: bool = False) -> None:
+        board, slot = self.board, self.slot
+        board.active[slot], board.terminated[slot] = False, terminated
+        numbers = {
+            str(key): float(value)
+            for key, value in info.items()
+            if isinstance(value, int | float | np.number | np.bool_) and math.isfinite(value)
+        }
+        number = int(board.episode[slot // self.spaces.agents])
+        guided = self.heuristic is not None
+        self.finished.append(
+            Episode(slot, number, float(self.score), self.length, guided, cut, numbers)
+        )
+
+
+def _number(reward: Any) -> float:
+    try:
+        return float(reward if isinstance(reward, int) else np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise EnvMistake(f"a reward must be one number, not {reward!r}") from None

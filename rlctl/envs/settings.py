@@ -1,0 +1,80 @@
+"""The `env` settings, explained in conf/config.yaml."""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from rlctl.imports import anchored
+from rlctl.schema import Count, Finite, Fraction, Plain
+
+
+class Stream(Plain, frozen=True):
+    weight: Finite = 1.0
+    gamma: Fraction | None = None  # None follows algo.gamma
+
+
+class EnvSettings(Plain, frozen=True):
+    id: str
+    kwargs: dict[str, Any]
+    wrappers: list[str | dict[str, Any]]
+    num_envs: Annotated[int, Meta(ge=1, le=65_536)]
+    workers: Annotated[int, Meta(ge=0, le=1024)] | Literal["auto"]
+    backend: Literal["gymnasium", "envpool"]
+    rebuild: bool | Literal["auto"]
+    max_steps: Count | None
+    stack: Annotated[int, Meta(ge=1, le=1024)] | None
+    action_repeat: Count | None
+    drop: list[str]
+    streams: dict[str, Stream]
+    heuristic: str | None
+    heuristic_chance: Fraction
+    atari_size: Annotated[int, Meta(ge=8, le=210)]
+    atari_threads: bool
+
+    @property
+    def is_atari(self) -> bool:
+        name = self.id.removeprefix("ale_py:")
+        has_screen = self.kwargs.get("obs_type") != "ram"
+        return has_screen and (name.startswith("ALE/") or "NoFrameskip-v" in name)
+
+    @property
+    def frames(self) -> int:
+        """How many observations are stacked."""
+        return self.stack or (4 if self.is_atari else 1)
+
+    @property
+    def repeats(self) -> int:
+        return self.action_repeat or (4 if self.is_atari else 1)
+
+    @property
+    def all_streams(self) -> dict[str, Stream]:
+        """The env's own reward, then the named `info` entries."""
+        return {"reward": Stream()} | self.streams
+
+    def gammas(self, default: float) -> list[float]:
+        return [default if s.gamma is None else s.gamma for s in self.all_streams.values()]
+
+    @property
+    def wrapper_calls(self) -> list[tuple[str, dict[str, Any]]]:
+        """Each wrapper's name and its arguments."""
+        calls = [{"_target_": w} if isinstance(w, str) else dict(w) for w in self.wrappers]
+        return [(str(call.pop("_target_", "")), call) for call in calls]
+
+    @property
+    def code(self) -> list[str]:
+        """The outside code that making this env runs."""
+        named = [self.id if ":" in self.id else None, self.heuristic]
+        return [name for name in named if name] + [name for name, _ in self.wrapper_calls]
+
+    def __post_init__(self) -> None:
+        if not all(name for name, _ in self.wrapper_calls):
+            raise ValueError("write each of env.wrappers as Name or {_target_: Name, argument: 1}")
+
+    def with_absolute_paths(self) -> "EnvSettings":
+        return replace(
+            self,
+            id=anchored(self.id),
+            heuristic=self.heuristic and anchored(self.heuristic),
+            wrappers=[{"_target_": anchored(name), **args} for name, args in self.wrapper_calls],
+        )

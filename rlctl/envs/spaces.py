@@ -1,0 +1,217 @@
+"""Converts Gymnasium's nested spaces to flat lists of leaves, and values between the two."""
+
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+from gymnasium import spaces as gym
+from numpy.typing import NDArray
+
+from rlctl.errors import UsageError, suggestion
+from rlctl.schema import Plain
+
+Array = NDArray[Any]
+Path = tuple[str | int, ...]
+MASK_KEY = "action_mask"
+MOST_CHOICES = 100_000
+
+
+class Leaf(Plain, frozen=True):
+    """One array of an observation or an action."""
+
+    path: Path
+    in_tuple: tuple[bool, ...]  # for each key of the path: does it index a Tuple, not a Dict?
+    discrete: bool
+    shape: tuple[int, ...]
+    dtype: str
+    low: tuple[float, ...]  # one per number; an observation's Box keeps only its extremes
+    high: tuple[float, ...]
+
+    @property
+    def key(self) -> str:
+        return ".".join(map(str, self.path))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def choices(self) -> list[int]:
+        """How many values each number of a discrete leaf can take."""
+        return [int(high - low) + 1 for low, high in zip(self.low, self.high, strict=True)]
+
+    @property
+    def stored_dtype(self) -> str:
+        """How an observation is kept. Images stay bytes."""
+        return "int64" if self.discrete else "uint8" if self.dtype == "uint8" else "float32"
+
+    def name(self, prefix: str) -> str:
+        return f"{prefix}.{self.key}" if self.path else prefix
+
+    def pick(self, nested: Any) -> Any:
+        for key in self.path:
+            nested = nested[key]
+        return nested
+
+    def __str__(self) -> str:
+        if self.discrete and self.size <= 8:
+            return f"one of {' x '.join(map(str, self.choices))}"
+        return f"{'discrete' if self.discrete else self.dtype}{list(self.shape)}"
+
+
+class Spaces(Plain, frozen=True):
+    """All that a policy knows of its env."""
+
+    observations: tuple[Leaf, ...]  # with a leading axis when stacked
+    actions: tuple[Leaf, ...]
+    stack: int = 1
+    mask: Literal["observation", "info", "method"] | None = None
+    agents: int = 1
+    left_out: tuple[str, ...] = ()
+
+    @property
+    def reals(self) -> int:
+        return sum(leaf.size for leaf in self.actions if not leaf.discrete)
+
+    @property
+    def branches(self) -> list[int]:
+        return [count for leaf in self.actions if leaf.discrete for count in leaf.choices]
+
+    @property
+    def mask_size(self) -> int:
+        return sum(self.branches) if self.mask else 0
+
+    def check_same(self, other: "Spaces", whose: str) -> None:
+        """Refuses an env that a policy trained on these spaces cannot play."""
+
+        def entries(spaces: Spaces) -> dict[str, Any]:
+            seen = {
+                leaf.name("obs"): f"{leaf} from {leaf.low}" if leaf.discrete else str(leaf)
+                for leaf in spaces.observations
+            }
+            done = {
+                leaf.name("action"): f"{leaf} from {leaf.low[:4]} to {leaf.high[:4]}"
+                for leaf in spaces.actions
+            }
+            return seen | done | ({MASK_KEY: "present"} if spaces.mask else {})
+
+        old, new = entries(self), entries(other)
+        for name in old | new:
+            if old.get(name) != new.get(name):
+                raise UsageError(
+                    f"{name} is {new.get(name, 'absent')} in this env, but was "
+                    f"{old.get(name, 'absent')} in {whose}. Use an env with the same spaces."
+                )
+        if self.actions != other.actions or list(old) != list(new):
+            raise UsageError(f"The action bounds or the entries' order differ from {whose}.")
+
+
+def describe(observation: Any, action: Any, stack: int, drop: Collection[str]) -> Spaces:
+    """Flattens two Gymnasium spaces. Masks and agents are left for the caller to fill in."""
+    found = list(_walk(observation))
+    parts = {".".join(map(str, p[:n])) for p, _, _ in found for n in range(1, len(p) + 1)}
+    for key in set(drop) - parts:
+        raise UsageError(f"env.drop: the observation has no entry {key}. {suggestion(key, parts)}")
+    seen, left_out = [], []
+    for path, in_tuple, space in found:
+        key = ".".join(map(str, path))
+        if _is_text(space) or any(f"{key}.".startswith(f"{dropped}.") for dropped in drop):
+            left_out.append(key)
+        elif path[:1] != (MASK_KEY,):
+            seen.append(_leaf(path, in_tuple, space, stack, observed=True))
+    done = [_leaf(*each, stack=1, observed=False) for each in _walk(action)]
+    if not any(leaf.size for leaf in seen) or not any(leaf.size for leaf in done):
+        raise UsageError("The env needs at least one numeric observation entry, and an action.")
+    return Spaces(
+        tuple(leaf for leaf in seen if leaf.size), tuple(done), stack, None, 1, (*left_out,)
+    )
+
+
+def nest(leaves: Sequence[Leaf], values: Sequence[Any], depth: int = 0) -> Any:
+    """Puts the leaves' values back into dicts and tuples."""
+    if len(leaves[0].path) == depth:
+        return values[0]
+    groups: dict[str | int, list[int]] = {}
+    for position, leaf in enumerate(leaves):
+        groups.setdefault(leaf.path[depth], []).append(position)
+    children = {
+        key: nest([leaves[p] for p in group], [values[p] for p in group], depth + 1)
+        for key, group in groups.items()
+    }
+    return tuple(children.values()) if leaves[0].in_tuple[depth] else children
+
+
+def action_at(leaves: Sequence[Leaf], arrays: Sequence[Array], row: int) -> Any:
+    """One row of batched actions, as a new value in the env's own space."""
+    values = [
+        array.item(row) if leaf.discrete and not leaf.shape else array[row, ...].copy()
+        for leaf, array in zip(leaves, arrays, strict=True)
+    ]
+    return nest(leaves, values)
+
+
+def flat_mask(mask: Any, leaves: Sequence[Leaf]) -> Array:
+    """Joins the branches of a mask that is flat already, or nested like the action."""
+    if isinstance(mask, Mapping):
+        mask = [leaf.pick(mask) for leaf in leaves if leaf.discrete]
+    if isinstance(mask, list | tuple) and not np.isscalar(mask[0]):
+        return np.concatenate([flat_mask(part, ()) for part in mask if part is not None])
+    return np.asarray(mask).ravel()
+
+
+def _walk(
+    space: Any, path: Path = (), in_tuple: tuple[bool, ...] = ()
+) -> Iterator[tuple[Path, tuple[bool, ...], Any]]:
+    if isinstance(space, gym.Dict):
+        for key, child in space.items():
+            yield from _walk(child, (*path, key), (*in_tuple, False))
+    elif isinstance(space, gym.Tuple):
+        for position, child in enumerate(space):
+            yield from _walk(child, (*path, position), (*in_tuple, True))
+    else:
+        yield path, in_tuple, space
+
+
+def _is_text(space: Any) -> bool:
+    """MiniGrid's mission has a space class of its own, whose dtype gives it away."""
+    dtype = getattr(space, "dtype", None)
+    return dtype is not None and np.dtype(dtype).kind in "US"
+
+
+def _leaf(path: Path, in_tuple: tuple[bool, ...], space: Any, stack: int, observed: bool) -> Leaf:
+    key = ".".join(map(str, path))
+    name = ("observation" if observed else "action") + (f" entry {key}" if path else " space")
+    low: Any
+    high: Any
+    match space:
+        case gym.Discrete():
+            discrete, low, high = True, space.start, space.start + space.n - 1
+        case gym.MultiDiscrete():
+            discrete, low, high = True, space.start, space.start + space.nvec - 1
+        case gym.MultiBinary() if observed:
+            discrete, low, high = False, 0, 1
+        case gym.MultiBinary():
+            discrete, low, high = True, np.zeros(space.shape), np.ones(space.shape)
+        case gym.Box() if observed and space.low.size:
+            discrete, low, high = False, space.low.min(), space.high.max()
+        case gym.Box():
+            discrete, low, high = False, space.low, space.high
+        case _:
+            dropping = f", or leave it out with env.drop=[{key}]" if observed and path else ""
+            raise UsageError(
+                f"The {name} is a {type(space).__name__}, which rlctl cannot use. Make it a Box, "
+                f"Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of those{dropping}."
+            )
+    lows, highs = (
+        tuple(np.ravel(bound).astype(float).tolist()) * (stack if discrete else 1)
+        for bound in (low, high)
+    )
+    shape = ((stack,) if stack > 1 else ()) + tuple(map(int, space.shape))
+    leaf = Leaf(path, in_tuple, discrete, shape, np.dtype(space.dtype).name, lows, highs)
+    if discrete and sum(leaf.choices) > MOST_CHOICES:
+        raise UsageError(
+            f"The {name} has {sum(leaf.choices):,} values, and the limit is {MOST_CHOICES:,}. "
+            "Split it into a MultiDiscrete of smaller parts, or make it a Box."
+        )
+    return leaf

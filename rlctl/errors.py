@@ -1,0 +1,33 @@
+"""The failures that are reported as one message, with no traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class RlctlError(Exception):
+    """A run cannot go on, for a reason that the message gives in full."""
+
+    exit_status = 1
+
+
+class UsageError(RlctlError):
+    """The command, the config or the env's shape must change."""
+
+    exit_status = 2
+
+
+class Stopped(BaseException):
+    """By a signal. Not an Exception, so that an env's own `except Exception` lets it through."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.signal_number = signal_number
+
+
+def suggestion(wrong: str, choices: Iterable[str]) -> str:
+    """A sentence that names the nearest valid choice, or failing that, a few of them."""
+    by_lowercase = {choice.lower(): choice for choice in sorted(choices)}
+    if nearest := get_close_matches(wrong.lower(), by_lowercase, n=1):
+        return f"Did you mean {by_lowercase[nearest[0]]}?"
+    shown = list(by_lowercase.values())
+    return f"Choose from: {', '.join(shown[:16])}{', ...' if len(shown) > 16 else '.'}"

@@ -1,0 +1,1 @@
+"""The model: from raw observations to legal actions and values."""

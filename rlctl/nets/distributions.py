@@ -1,0 +1,97 @@
+"""One distribution for every action space: a Gaussian beside masked categoricals."""
+
+import math
+from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlctl.envs.spaces import Array, Spaces
+from rlctl.nets.inputs import join
+
+FORBIDDEN = -1e30  # finite, so that its probability times its logarithm is 0
+LOG_ROOT_TAU = 0.5 * math.log(math.tau)
+
+
+class Action(NamedTuple):
+    real: Tensor  # [batch, reals], where the env's bounds are -1 and 1
+    choice: Tensor  # [batch, branches], each from 0
+
+
+class Noise(NamedTuple):
+    normal: Tensor  # [batch, reals]
+    gumbel: Tensor  # [batch, choices of all branches]
+
+
+def draw_noise(generator: np.random.Generator, spaces: Spaces, *shape: int) -> tuple[Array, Array]:
+    normal = generator.standard_normal((*shape, spaces.reals), np.float32)
+    waits = generator.standard_exponential((*shape, sum(spaces.branches)), np.float32)
+    return normal, -np.log(waits + 1e-20)
+
+
+class Distribution:
+    def __init__(
+        self,
+        mean: Tensor,
+        log_sd: Tensor,
+        logits: Tensor,
+        mask: Tensor | None,
+        branches: Sequence[int],
+    ) -> None:
+        self.mean, self.log_sd = mean, log_sd
+        # Neighbouring branches of one size are handled together, as [batch, branches, choices].
+        self.runs = [(len(list(run)), choices) for choices, run in groupby(branches)]
+        if mask is not None:
+            logits = torch.where(mask, logits, FORBIDDEN)
+        self.logits = self._by_run(logits)
+        self.log_probabilities = [each.log_softmax(-1) for each in self.logits]
+
+    def act(self, noise: Noise | None) -> Action:
+        """A sample or, without noise, the most likely action."""
+        real, scores = self.mean, self.logits
+        if noise is not None:
+            real = real + self.log_sd.exp() * noise.normal
+            scores = [s + g for s, g in zip(scores, self._by_run(noise.gumbel), strict=True)]
+        choices = [score.argmax(-1) for score in scores]
+        return Action(real, join(choices) if choices else real[:, :0].long())
+
+    def log_prob_parts(self, action: Action) -> Tensor:
+        """[batch, reals + branches]"""
+        parts = []
+        if self.mean.shape[1]:
+            z = (action.real - self.mean) * (-self.log_sd).exp()
+            parts.append(-0.5 * z * z - (self.log_sd + LOG_ROOT_TAU))
+        if self.runs:
+            choices = action.choice.split([count for count, _ in self.runs], 1)
+            parts += map(chosen, self.log_probabilities, choices)
+        return join(parts)
+
+    def log_prob(self, action: Action) -> Tensor:
+        return self.log_prob_parts(action).sum(1)
+
+    def entropy(self) -> Tensor:
+        """[batch]"""
+        parts = [-(each.exp() * each).sum(-1) for each in self.log_probabilities]
+        if self.mean.shape[1]:
+            parts.append((self.log_sd + (0.5 + LOG_ROOT_TAU)).expand_as(self.mean))
+        return join(parts).sum(1)
+
+    def _by_run(self, flat: Tensor) -> list[Tensor]:
+        parts = split(flat, [count * choices for count, choices in self.runs])
+        return [part.unflatten(1, run) for part, run in zip(parts, self.runs, strict=True)]
+
+
+def chosen(options: Tensor, choice: Tensor) -> Tensor:
+    """options[..., choice], in a form whose gradient needs no scatter."""
+    positions = torch.arange(options.shape[-1], device=options.device)
+    return torch.where(positions == choice[..., None], options, 0).sum(-1)
+
+
+def split(x: Tensor, sizes: Sequence[int]) -> list[Tensor]:
+    """Splits the columns, at no cost where one part has them all."""
+    if sum(size > 0 for size in sizes) > 1:
+        return list(x.split(list(sizes), 1))
+    return [x if size else x.detach()[:, :0] for size in sizes]

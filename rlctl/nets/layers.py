@@ -1,0 +1,72 @@
+"""Dense layers and the LSTM."""
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "silu": nn.SiLU}
+
+
+class Dense(nn.Module):
+    """nn.Linear with its weight kept as [inputs, outputs], which acts without a transpose."""
+
+    def __init__(self, inputs: int, outputs: int, gain: float = math.sqrt(2)) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(inputs, outputs))
+        self.bias = nn.Parameter(torch.zeros(outputs))
+        self.gain = gain
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addmm(self.bias, x, self.weight)
+
+
+class LayerNorm(nn.Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return x * (x.square().mean(-1, keepdim=True) + 1e-2).rsqrt()
+
+
+def mlp(widths: Sequence[int], activation: str, layer_norm: bool) -> nn.Sequential:
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers += [Dense(inputs, outputs), *[LayerNorm()] * layer_norm, ACTIVATIONS[activation]()]
+    return nn.Sequential(*layers)
+
+
+class Lstm(nn.Module):
+    def __init__(self, inputs: int, units: int) -> None:
+        super().__init__()
+        self.units = units
+        self.from_input = Dense(inputs, 4 * units, gain=1)
+        self.from_hidden = nn.Parameter(torch.zeros(units, 4 * units))
+
+    def forward(self, x: Tensor, memory: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
+        """x is [time * batch, inputs], memory [batch, 2 units], and first [time, batch]."""
+        hidden, cell = memory.chunk(2, dim=1)
+        drives = self.from_input(x).view(first.shape[0], -1, 4 * self.units)
+        outputs = []
+        for drive, keep in zip(drives.unbind(), (~first).float()[..., None].unbind(), strict=True):
+            summed = torch.addmm(drive, hidden * keep, self.from_hidden)
+            gates, candidate = summed.split([3 * self.units, self.units], dim=1)
+            let_in, hold, let_out = gates.sigmoid().chunk(3, dim=1)
+            cell = hold * (cell * keep) + let_in * candidate.tanh()
+            hidden = let_out * cell.tanh()
+            outputs.append(hidden)
+        return torch.cat(outputs), torch.cat([hidden, cell], dim=1)
+
+
+@torch.no_grad()
+def initialise(module: nn.Module) -> None:
+    """Orthogonal weights and zero biases. Kept apart so that loading a policy skips it."""
+    for layer in module.modules():
+        if isinstance(layer, Dense):
+            nn.init.orthogonal_(layer.weight, layer.gain)
+        elif isinstance(layer, nn.Conv2d):
+            layer.weight.copy_(nn.init.orthogonal_(torch.empty(layer.weight.shape), math.sqrt(2)))
+            if layer.bias is not None:
+                layer.bias.zero_()
+        elif isinstance(layer, Lstm):
+            nn.init.orthogonal_(layer.from_hidden)
+            layer.from_input.bias[layer.units : 2 * layer.units] = 1  # hold on to the cell at first

@@ -1,0 +1,187 @@
+"""The networks of a run, and the one path from a raw observation to an action."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from rlctl.envs.spaces import Spaces
+from rlctl.nets.actions import ActionCodec
+from rlctl.nets.distributions import Distribution, split
+from rlctl.nets.encoders import width_of
+from rlctl.nets.inputs import Features, Inputs, join
+from rlctl.nets.layers import Dense, Lstm, mlp
+from rlctl.nets.normalisers import ValueScale
+from rlctl.nets.settings import Heads, NetworkSettings
+
+LOG_SD_RANGE = (math.log(0.01), math.log(2))
+
+
+class Recall(NamedTuple):
+    memory: Tensor  # [batch, size], from before the first step
+    first: Tensor  # [time, batch]: where an episode begins, memory is wiped
+
+
+class Output(NamedTuple):
+    policy: Distribution
+    values: Tensor  # [rows, streams], in standard units
+    action_values: Tensor | None  # [rows, streams, choices]
+    memory: Tensor | None  # after the last step
+
+
+class Body(nn.Module):
+    """Encoders, joined with the vector entries, then dense layers, then memory."""
+
+    def __init__(self, inputs: Inputs, hidden: Sequence[int], settings: NetworkSettings) -> None:
+        super().__init__()
+        self.encoders = nn.ModuleList(image.make_encoder() for image in inputs.images)
+        encoded = map(width_of, self.encoders, (image.shape for image in inputs.images))
+        widths = [inputs.vector_width + sum(encoded), *hidden]
+        self.layers = mlp(widths, settings.activation, settings.layer_norm)
+        self.lstm = Lstm(widths[-1], settings.memory) if settings.memory else None
+        self.width = widths[-1] + settings.memory
+        self.bfloat16 = False
+
+    def forward(self, features: Features, recall: Recall | None) -> tuple[Tensor, Tensor | None]:
+        encoded = []
+        for encoder, image in zip(self.encoders, features.images, strict=True):
+            with self._precision(image):
+                encoded.append(encoder(image).float())
+        x = self.layers(join(features.vector + encoded))
+        if self.lstm is None or recall is None:
+            return x, None
+        remembered, memory = self.lstm(x, *recall)
+        return torch.cat([x, remembered], 1), memory  # the present need not pass through memory
+
+    def _precision(self, image: Tensor) -> AbstractContextManager[Any]:
+        if not self.bfloat16:
+            return nullcontext()
+        return torch.autocast(image.device.type, torch.bfloat16, cache_enabled=False)
+
+
+class Model(nn.Module):
+    """Rows are [time * batch], with time the slower axis."""
+
+    def __init__(self, spaces: Spaces, settings: NetworkSettings, heads: Heads) -> None:
+        super().__init__()
+        self.spaces, self.design = spaces, heads
+        self.inputs = Inputs(spaces, settings)
+        self.codec = ActionCodec(spaces.actions)
+        self.hidden = _hidden(self.inputs) if settings.hidden == "auto" else settings.hidden
+        critic_hidden = self.hidden if settings.critic_hidden is None else settings.critic_hidden
+        self.actor = Body(self.inputs, self.hidden, settings)
+        self.critic = None if heads.shared else Body(self.inputs, critic_hidden, settings)
+        self.actor_memory = 2 * settings.memory
+        self.memory_size = self.actor_memory * (1 if heads.shared else 2)
+
+        reals, choices, streams = spaces.reals, sum(spaces.branches), len(heads.stream_weights)
+        self.columns = [reals, reals * (heads.variance == "network"), choices]
+        self.policy_head = Dense(self.actor.width, sum(self.columns), gain=0.01)
+        values = streams * (choices if heads.action_values else 1)
+        self.value_head = Dense((self.critic or self.actor).width, values, gain=0)
+        self.value_scale = ValueScale(streams)
+        self.log_sd = nn.Parameter(torch.zeros(reals * (heads.variance == "global")))
+        if heads.variance == "separate":
+            self.spread = Body(self.inputs, self.hidden, settings)
+            self.spread_head = Dense(self.spread.width, reals, gain=0.01)
+
+    def forward(
+        self, observations: Sequence[Tensor], mask: Tensor | None, recall: Recall | None
+    ) -> Output:
+        features = self.inputs(observations)
+        own = recall and Recall(recall.memory[:, : self.actor_memory], recall.first)
+        x, memory = self.actor(features, own)
+        policy = self._distribution(x, features, mask)
+        if self.critic:
+            own = recall and Recall(recall.memory[:, self.actor_memory :], recall.first)
+            x, critic_memory = self.critic(features, own)
+            memory = None if memory is None else torch.cat([memory, critic_memory], 1)
+        values = self.value_head(x)
+        if not self.design.action_values:
+            return Output(policy, values, None, memory)
+        action_values = values.unflatten(1, (len(self.design.stream_weights), -1))
+        expected = (policy.log_probabilities[0].exp() * action_values).sum(-1).detach()
+        return Output(policy, expected, action_values, memory)
+
+    def policy(
+        self, observations: Sequence[Tensor], mask: Tensor | None, recall: Recall | None
+    ) -> tuple[Distribution, Tensor | None]:
+        """The actor alone, on its own part of the memory."""
+        features = self.inputs(observations)
+        x, memory = self.actor(features, recall)
+        return self._distribution(x, features, mask), memory
+
+    def mean(self, features: Features) -> Tensor:
+        """This and the next two run one network, where each has a body of its own."""
+        return self._bound_mean(self.policy_head(self.actor(features, None)[0]))
+
+    def separate_log_sd(self, features: Features) -> Tensor:
+        return _into_log_sd_range(self.spread_head(self.spread(features, None)[0]))
+
+    def values(self, features: Features) -> Tensor:
+        return self.value_head.forward((self.critic or self.actor)(features, None)[0])
+
+    def _distribution(self, x: Tensor, features: Features, mask: Tensor | None) -> Distribution:
+        mean, log_sd, logits = split(self.policy_head(x), self.columns)
+        if self.design.variance == "separate":
+            log_sd = self.separate_log_sd(features)
+        elif self.design.variance == "network":
+            log_sd = _into_log_sd_range(log_sd)
+        else:
+            log_sd = self.log_sd
+        return Distribution(self._bound_mean(mean), log_sd, logits, mask, self.spaces.branches)
+
+    def _bound_mean(self, mean: Tensor) -> Tensor:
+        return mean.tanh() if self.design.bounded else mean
+
+    @torch.no_grad()
+    def start_at(self, mean: Tensor, sd: Tensor) -> None:
+        """Sets the biases that give this mean and sd, in the model's units."""
+        biases = self.policy_head.bias.split(self.columns)
+        biases[0].copy_(mean.clamp(-0.999, 0.999).atanh() if self.design.bounded else mean)
+        if self.design.variance == "global":
+            self.log_sd.copy_(sd.log())
+        else:
+            low, high = LOG_SD_RANGE
+            bias = self.spread_head.bias if self.design.variance == "separate" else biases[1]
+            bias.copy_(((sd.log() - low) / (high - low)).logit(eps=1e-3))
+
+    def networks(self) -> dict[str, list[nn.Parameter]]:
+        """The parameters, in the groups that can be optimised apart."""
+        groups = {
+            "actor": [*self.actor.parameters(), *self.policy_head.parameters(), self.log_sd],
+            "critic": [
+                *(self.critic.parameters() if self.critic else ()),
+                *self.value_head.parameters(),
+            ],
+        }
+        if self.design.variance == "separate":
+            groups["variance"] = [*self.spread.parameters(), *self.spread_head.parameters()]
+        if self.design.shared:
+            groups = {"shared": groups["actor"] + groups["critic"]}
+        return {name: [p for p in group if p.numel()] for name, group in groups.items()}
+
+    def use_bfloat16(self, enabled: bool) -> None:
+        for module in self.modules():
+            if isinstance(module, Body):
+                module.bfloat16 = enabled
+
+    def arrays(self) -> dict[str, Any]:
+        return {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
+
+    def load_arrays(self, arrays: Mapping[str, Any]) -> None:
+        self.load_state_dict({name: torch.as_tensor(array) for name, array in arrays.items()})
+
+
+def _into_log_sd_range(x: Tensor) -> Tensor:
+    low, high = LOG_SD_RANGE
+    return low + (high - low) * x.sigmoid()
+
+
+def _hidden(inputs: Inputs) -> list[int]:
+    if not inputs.images:
+        return [64, 64]
+    return [] if len(inputs.readers) == 1 else [256]

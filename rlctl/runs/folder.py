@@ -1,0 +1,110 @@
+"""The run folder: where its files are, which checkpoint to use, and which to drop."""
+
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import filelock
+import yaml
+
+from rlctl.errors import UsageError
+from rlctl.runs import checkpoint
+from rlctl.runs.checkpoint import Checkpoint, Damaged
+from rlctl.runs.files import replacing
+
+Notify = Callable[[str], None]
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config = path / "config.yaml"
+        self.metrics = path / "metrics.jsonl"
+        self.checkpoints = path / "checkpoints"
+        self.best = self.checkpoints / "best.ckpt"
+
+    @classmethod
+    def around(cls, file: Path) -> "RunFolder | None":
+        """The run that a checkpoint file lies in, if any."""
+        folder = file.resolve().parent
+        return cls(folder.parent) if folder.name == "checkpoints" else None
+
+    def holds_run(self) -> bool:
+        return self.config.exists() or self.metrics.exists() or bool(self.steps())
+
+    def steps(self) -> dict[int, Path]:
+        """The checkpoint files by step, newest first."""
+        names = (re.fullmatch(r"step-(\d+)\.ckpt", f.name) for f in self.checkpoints.glob("*.ckpt"))
+        found = {int(name[1]): self.checkpoints / name[0] for name in names if name}
+        return dict(sorted(found.items(), reverse=True))
+
+    def newest_sound(self, notify: Notify) -> tuple[Path, Checkpoint] | None:
+        for file in self.steps().values():
+            try:
+                return file, checkpoint.read(file)
+            except Damaged as damage:
+                notify(f"{damage} Passing over it.")
+        return None
+
+    def best_score(self) -> float | None:
+        with suppress(FileNotFoundError, Damaged):
+            return checkpoint.read(self.best).score
+        return None
+
+    def save(self, saved: Checkpoint, keep: int) -> None:
+        """Older files go only after the new one is safely on disk, so one is always sound."""
+        checkpoint.write(self.checkpoints / f"step-{saved.step:010d}.ckpt", saved)
+        for file in [file for step, file in self.steps().items() if step <= saved.step][keep:]:
+            file.unlink()
+
+    def write_config(self, config: Mapping[str, Any]) -> None:
+        with replacing(self.config) as draft:
+            draft.write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), "utf-8")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Held while the run trains. The system frees it however the process ends."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+        except filelock.Timeout:
+            raise UsageError(f"{self.path} is running in another process. Stop it first.") from None
+        with lock:
+            yield
+
+
+def new_folder(stem: Path) -> Path:
+    """Makes `stem`, or `stem-2` and so on. Runs that start together get one each."""
+    for number in count(1):
+        path = stem if number == 1 else stem.with_name(f"{stem.name}-{number}")
+        with suppress(FileExistsError):
+            path.mkdir(parents=True)
+            break
+    return path
+
+
+def default_stem(label: str) -> Path:
+    name = re.sub(r"[^\w.-]+", "-", label.rpartition(":")[2])
+    return Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{name}")
+
+
+def find_checkpoint(path: Path, best: bool, notify: Notify) -> tuple[Path, Checkpoint]:
+    """Reads PATH as the commands take it: a run folder or a checkpoint file."""
+    if not path.exists():
+        raise UsageError(f"There is no run folder or checkpoint at {path}.")
+    if path.is_file() and not best:
+        return path, checkpoint.read(path)
+    folder = (RunFolder.around(path) if path.is_file() else None) or RunFolder(path)
+    if best and not folder.best.exists():
+        raise UsageError(f"{path} has no best checkpoint: evaluation during training makes it.")
+    if not best and (newest := folder.newest_sound(notify)):
+        return newest
+    if folder.best.exists():
+        return folder.best, checkpoint.read(folder.best)
+    if folder.steps():
+        raise Damaged(f"No checkpoint in {path} is sound.")
+    raise UsageError(f"{path} holds no checkpoint. Name a run folder or a .ckpt file.")

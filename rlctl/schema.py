@@ -1,0 +1,106 @@
+"""Turns plain data into typed, range-checked settings. Their defaults are in conf/."""
+
+import copy
+import re
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+from msgspec import inspect as kinds
+
+from rlctl.errors import UsageError, suggestion
+
+LARGEST = 1e30  # an upper bound also refuses NaN and infinity
+
+Count = Annotated[int, Meta(ge=1, le=2**62)]
+Whole = Annotated[int, Meta(ge=0, le=2**62)]
+Finite = Annotated[float, Meta(ge=-LARGEST, le=LARGEST)]
+Positive = Annotated[float, Meta(gt=0, le=LARGEST)]
+NonNegative = Annotated[float, Meta(ge=0, le=LARGEST)]
+Fraction = Annotated[float, Meta(ge=0, le=1)]
+
+
+class Plain(Struct, frozen=True, forbid_unknown_fields=True):
+    """Converts to and from plain data, checking types and ranges on the way in."""
+
+
+P = TypeVar("P", bound=Plain)
+
+
+def checked(data: Any, kind: type[P], key: str = "") -> P:
+    """`data` as a `kind`, or a message that names the setting under `key` that is wrong."""
+    try:
+        return msgspec.convert(data, kind, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, place = str(error).partition(" - at `$")
+    names = re.findall(r"\w+|\.\.\.", place)
+    expected = _kind_at(kinds.type_info(kind), names)
+    where = ".".join(filter(None, [key, *names])).replace(".....", ".*.").replace("....", ".*")
+    if unknown := re.search(r"unknown field `(.*)`", problem):
+        prefix = f"{where}." if where else ""
+        known = (prefix + field.name for field in getattr(expected, "fields", ()))
+        raise UsageError(
+            f"There is no setting {prefix}{unknown[1]}. {suggestion(prefix + unknown[1], known)}"
+        )
+    if not problem.startswith(("Expected", "Invalid")):
+        raise UsageError(
+            f"{problem[0].upper()}{problem[1:].rstrip('.?')}{'?' if problem.endswith('?') else '.'}"
+        )
+    given = data
+    for name in names:
+        given = given.get(name, given) if isinstance(given, Mapping) else given
+    raise UsageError(f"{where or 'The config'} must be {_wanted(expected)}; it is {given!r}.")
+
+
+def overridden(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """A copy of nested `data`, with each dotted key set. A mapping merges into a mapping."""
+    result = copy.deepcopy(dict(data))
+    for key, value in overrides.items():
+        *parents, last = key.split(".")
+        node = result
+        for parent in parents:
+            node = node.setdefault(parent, {})
+            if not isinstance(node, dict):
+                raise UsageError(f"There is no setting {key}: {parent} has no parts.")
+        merges = isinstance(value, Mapping) and isinstance(node.get(last), dict)
+        node[last] = overridden(node[last], value) if merges else value
+    return result
+
+
+def flattened(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested settings under their dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in data.items():
+        nested = isinstance(value, Mapping) and value
+        flat |= flattened(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
+    return flat
+
+
+def _kind_at(kind: Any, names: list[str]) -> Any:
+    for name in names:
+        if isinstance(kind, kinds.StructType):
+            kind = next(field.type for field in kind.fields if field.name == name)
+        else:
+            options = getattr(kind, "types", [kind])
+            inner = (getattr(k, "item_type", getattr(k, "value_type", None)) for k in options)
+            kind = next(filter(None, inner), kind)
+    return kind
+
+
+def _wanted(kind: Any) -> str:
+    match kind:
+        case kinds.UnionType():
+            return " or ".join(map(_wanted, kind.types))
+        case kinds.LiteralType():
+            return " or ".join(map(str, kind.values))
+        case kinds.IntType() | kinds.FloatType():
+            bounds = {"above": kind.gt, "from": kind.ge, "up to": kind.le}
+            shown = (f" {w} {b:,g}" for w, b in bounds.items() if b is not None and abs(b) < 1e18)
+            return ("a whole number" if isinstance(kind, kinds.IntType) else "a number") + "".join(
+                shown
+            )
+        case kinds.ListType():
+            return "a list like [a,b]"
+    plain = {kinds.BoolType: "true or false", kinds.StrType: "text", kinds.NoneType: "null"}
+    return plain.get(type(kind), "a mapping like {key: value}")

@@ -1,0 +1,70 @@
+"""A run's whole settings, explained in conf/config.yaml."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from rlctl.algos.settings import AlgoSettings
+from rlctl.envs.settings import EnvSettings
+from rlctl.imports import anchored
+from rlctl.nets.settings import NetworkSettings
+from rlctl.schema import Count, Plain, Whole, checked
+
+
+class CheckpointSettings(Plain, frozen=True):
+    path: str | None
+    every: Count | None
+    keep: Count
+
+
+class EvalSettings(Plain, frozen=True):
+    every: Whole | Literal["auto"]
+    episodes: Count
+    seed: Whole
+
+
+class Settings(Plain, frozen=True):
+    steps: Count
+    seed: Whole
+    device: str
+    threads: Count | Literal["auto"]
+    engine: Literal["auto", "eager"]
+    init_from: str | None
+    tensorboard: bool
+    env: EnvSettings
+    network: NetworkSettings
+    algo: dict[str, Any]  # its own algorithm checks it
+    checkpoint: CheckpointSettings
+    eval: EvalSettings
+
+    @property
+    def algo_name(self) -> str:
+        return str(self.algo.get("name"))
+
+    @property
+    def code(self) -> list[str]:
+        """All the outside code that this run would load."""
+        return self.env.code + self.network.code + [self.algo_name] * (":" in self.algo_name)
+
+    def algo_settings(self) -> AlgoSettings:
+        from rlctl.algos.registry import find_algorithm  # imports torch
+
+        return checked(self.algo, find_algorithm(self.algo_name).Settings, "algo")
+
+    def as_data(self) -> dict[str, Any]:
+        data: dict[str, Any] = msgspec.to_builtins(self)
+        return data
+
+
+def resolve(config: Mapping[str, Any]) -> Settings:
+    """Checks a config, and makes it mean the same from any working folder."""
+    settings = checked(config, Settings)
+    settings = replace(
+        settings,
+        env=settings.env.with_absolute_paths(),
+        network=settings.network.with_absolute_paths(),
+        algo=settings.algo | {"name": anchored(settings.algo_name)},
+    )
+    return replace(settings, algo=msgspec.to_builtins(settings.algo_settings()))

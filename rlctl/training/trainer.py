@@ -1,0 +1,186 @@
+"""The outer loop: collect, learn, evaluate, log, save."""
+
+import shlex
+from contextlib import ExitStack, closing, suppress
+from time import perf_counter
+from typing import NamedTuple
+
+from rlctl.envs.games import EVALUATION_CAP
+from rlctl.envs.vector import GymnasiumEnvs
+from rlctl.errors import RlctlError
+from rlctl.runs import checkpoint, trust
+from rlctl.runs.checkpoint import Checkpoint
+from rlctl.runs.display import Display
+from rlctl.runs.folder import RunFolder
+from rlctl.runs.metrics import MetricsLog, Row
+from rlctl.training.learner import Diverged, Learner
+from rlctl.training.monitor import Monitor
+from rlctl.training.signals import Signals
+from rlctl.training.summary import summarise
+
+SECONDS_BETWEEN_SAVES = 60
+
+
+class Result(NamedTuple):
+    folder: RunFolder
+    row: Row  # the last line of metrics
+
+    @property
+    def score(self) -> float | None:
+        """The final evaluation's return or, without one, that of the last training episodes."""
+        score: float | None = self.row.get("eval_return", self.row.get("episode_return"))
+        return score
+
+
+class Trainer:
+    def __init__(self, learner: Learner, folder: RunFolder, display: Display, cores: int) -> None:
+        self.learner, self.folder, self.display, self.cores = learner, folder, display, cores
+        self.settings = learner.settings
+        self.config = self.settings.as_data()
+        self.signature = trust.sign(self.config)
+        self.monitor, self.signals = Monitor(learner, cores), Signals()
+        self.row: Row = {}
+        self.logged = True  # the last iteration's row is evaluated and written
+        self.whole = True  # no update is half done
+        self.seconds = self.save_seconds = self.eval_seconds = 0.0
+        self.best_score = folder.best_score()
+        self.said: set[str] = set()
+
+    def restore(self, saved: Checkpoint) -> None:
+        state = saved.training
+        if inexact := self.learner.load_state_dict(saved.step, state["learner"]):
+            self.display.notice(f"This resume is not exact: {inexact}.")
+        self.monitor.load_state_dict(state["monitor"])
+        self.row, self.logged = state["row"], state["logged"]
+        self.seconds, self.save_seconds, self.eval_seconds = state["seconds"]
+
+    def run(self) -> Result:
+        learner = self.learner
+        with ExitStack() as stack:
+            stack.enter_context(self.signals.caught())
+            stack.enter_context(closing(self.monitor))
+            self.log = self._open_log(stack)
+            self.display.start(summarise(learner, self.folder.path), self.settings.steps)
+            stack.enter_context(closing(self.display))
+            self.started = perf_counter() - self.seconds
+            try:
+                while learner.step < self.settings.steps or not self.logged:
+                    if self.logged:
+                        self._iterate()
+                    self._conclude()
+            except BaseException as error:
+                self.display.close()
+                self._save_what_is_whole(diverged=isinstance(error, Diverged))
+                raise
+        return Result(self.folder, self.row)
+
+    def _open_log(self, stack: ExitStack) -> MetricsLog:
+        # A checkpoint comes first, so that any folder which holds a run can be resumed.
+        self.saved_at, self.saved_step = self.seconds, self.learner.step
+        self.folder.save(self._checkpoint(), self.settings.checkpoint.keep)
+        self.folder.write_config(self.config)
+        log = MetricsLog(self.folder.metrics, self.learner.iteration - (not self.logged))
+        return stack.enter_context(closing(log))
+
+    def _iterate(self) -> None:
+        learner = self.learner
+        with self.signals.interruptible():
+            learner.collect()
+        self.whole = False
+        figures = learner.learn()
+        self.row = {"step": learner.step, "iteration": learner.iteration, "seconds": 0} | figures
+        self.logged, self.whole = False, True
+
+    def _conclude(self) -> None:
+        evaluated = self.monitor.is_due()
+        if evaluated:
+            self._evaluate()
+        self.seconds = perf_counter() - self.started
+        self.row |= {
+            "seconds": self.seconds,
+            "env_seconds": self.learner.collector.env_seconds,
+            "update_seconds": self.learner.update_seconds,
+            "eval_seconds": self.eval_seconds,
+            "save_seconds": self.save_seconds,
+        }
+        self.log.write(self.row)
+        self.logged = True
+        self.display.update(self.row)
+        self._suggest_workers()
+        score = self.row.get("eval_return")
+        if score is not None and (self.best_score is None or score >= self.best_score):
+            self.best_score = score
+            self._save(best=True)
+        if self._save_is_due():
+            self._save()
+
+    def _evaluate(self) -> None:
+        started = perf_counter()
+        with self.signals.interruptible():
+            result = self.monitor.evaluate()
+        self.row |= self.monitor.count(result)
+        self.eval_seconds += perf_counter() - started
+        if result.cut:
+            self._say_once(
+                f"Evaluation cuts episodes at {EVALUATION_CAP:,} steps. env.max_steps sets another limit."
+            )
+
+    def _save_is_due(self) -> bool:
+        every, step = self.settings.checkpoint.every, self.learner.step
+        if step >= self.settings.steps:
+            return True
+        if every:
+            return step // every > self.saved_step // every
+        return self.seconds - self.saved_at >= SECONDS_BETWEEN_SAVES
+
+    def _save(self, *, best: bool = False) -> None:
+        started = perf_counter()
+        self.log.sync()  # no checkpoint may be ahead of the metrics
+        if best:
+            checkpoint.write(self.folder.best, self._checkpoint())
+        else:
+            self.folder.save(self._checkpoint(), self.settings.checkpoint.keep)
+            self.saved_at, self.saved_step = self.seconds, self.learner.step
+        self.save_seconds += perf_counter() - started
+
+    def _save_what_is_whole(self, *, diverged: bool) -> None:
+        if self.whole and not diverged:
+            with suppress(OSError, RlctlError):  # the first error is the one to report
+                self._save()
+        command = shlex.join(["rlctl", "resume", str(self.folder.path)])
+        self.display.notice(f"Saved up to step {self.saved_step:,}. To go on: {command}")
+
+    def _checkpoint(self) -> Checkpoint:
+        learner = self.learner
+        return Checkpoint(
+            version=checkpoint.VERSION,
+            step=learner.step,
+            config=self.config,
+            signature=self.signature,
+            spaces=learner.spaces,
+            heads=learner.model.design,
+            model=learner.model.arrays(),
+            score=self.row.get("eval_return"),
+            training={
+                "learner": learner.state_dict(),
+                "monitor": self.monitor.state_dict(),
+                "row": self.row,
+                "logged": self.logged,
+                "seconds": [self.seconds, self.save_seconds, self.eval_seconds],
+            },
+        )
+
+    def _suggest_workers(self) -> None:
+        env, share = self.settings.env, self.row["env_seconds"] / self.seconds
+        possible = (
+            isinstance(self.learner.envs, GymnasiumEnvs) and min(self.cores, env.num_envs) > 1
+        )
+        if possible and env.workers == 0 and self.seconds > 10 and share > 0.6:
+            self._say_once(
+                "The env takes most of the time. env.workers=auto would step it on all cores."
+            )
+
+    def _say_once(self, message: str) -> None:
+        if message not in self.said:
+            self.said.add(message)
+            self.display.notice(message)
