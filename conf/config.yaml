@@ -4,6 +4,7 @@ defaults:
   - _self_
   - algo: ppo
   - network: auto
+  - optional atari: null # an algorithm's Atari settings, which env/atari.yaml turns on
   - env: null
   - experiment: null
   - override hydra/job_logging: none

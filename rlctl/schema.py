@@ -102,5 +102,9 @@ def _wanted(kind: Any) -> str:
             )
         case kinds.ListType():
             return "a list like [a,b]"
-    plain = {kinds.BoolType: "true or false", kinds.StrType: "text", kinds.NoneType: "null"}
+    plain: dict[Any, str] = {
+        kinds.BoolType: "true or false",
+        kinds.StrType: "text",
+        kinds.NoneType: "null",
+    }
     return plain.get(type(kind), "a mapping like {key: value}")

@@ -1,3 +1,4 @@
+# @package _global_
 # The usual Atari settings (Mnih et al., 2016).
 network:
   shared: true

@@ -1,3 +1,4 @@
+# @package _global_
 # The usual Atari settings (Schulman et al., 2017).
 env:
   num_envs: 8

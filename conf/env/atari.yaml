@@ -1,8 +1,8 @@
 # @package _global_
 # Any ALE/... id gets these settings.
 defaults:
-  - optional /atari@_here_: ${algo}
   - _self_
+  - override /atari: ${algo}
 
 steps: 10_000_000
 env:

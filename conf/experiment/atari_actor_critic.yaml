@@ -4,7 +4,6 @@ defaults:
   - override /algo: actor_critic
   - override /network: atari
   - override /env: pong
-  - _self_
 
 steps: 10_000_000
 env:

@@ -2,7 +2,6 @@
 # The settings of PPO-CMA's authors. They used algo.horizon=2000 on Humanoid.
 defaults:
   - override /algo: ppo_cma
-  - _self_
 
 steps: 1_000_000
 env:

@@ -80,7 +80,7 @@ class Algorithm(ABC, Generic[S]):
     def update(self, generator: np.random.Generator) -> None:
         """Learns from the rollout."""
 
-    def pretrain(self, generator: np.random.Generator) -> None:  # noqa: B027
+    def pretrain(self, generator: np.random.Generator) -> None:
         """Runs once, after the warm-up rollout, if `pretrains` is set."""
 
     def follow_schedules(self, step: int, total: int) -> dict[str, float]:

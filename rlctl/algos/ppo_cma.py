@@ -1,4 +1,4 @@
-"""PPO-CMA (Hämäläinen et al., arXiv 1810.02541): fit the variance, then the mean, to good actions."""
+"""PPO-CMA (Hämäläinen et al., arXiv 1810.02541): fits the variance, then the mean."""
 
 from collections.abc import Callable
 from typing import Annotated, ClassVar, Literal

@@ -26,7 +26,8 @@ def show_evaluation(
     errors = console(stderr=True)
     columns = "episodes", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     progress = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
-    task, seen = progress.add_task("", total=episodes), set()
+    task = progress.add_task("", total=episodes)
+    seen: set[tuple[int, int]] = set()
 
     def count(envs: GymnasiumEnvs, finished: Sequence[Episode]) -> None:
         if finished:

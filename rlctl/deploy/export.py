@@ -132,7 +132,7 @@ def _plausible_inputs(model: Model, size: int, generator: np.random.Generator) -
     def observation(leaf: Leaf, reader: nn.Module) -> Array:
         shape = (size, leaf.size)
         if leaf.discrete:
-            return np.asarray(leaf.low) + generator.integers(leaf.choices, size=shape)
+            return np.asarray(generator.integers(leaf.choices, size=shape) + leaf.low)
         if isinstance(reader, Vector):
             drawn = generator.normal(reader.scale.mean, reader.scale.variance.sqrt(), shape)
             return np.asarray(drawn.clip(leaf.low[0], leaf.high[0]))
@@ -163,9 +163,9 @@ def _outside_steps(checkpoint: Checkpoint) -> list[str]:
     env = checked(checkpoint.config["env"], EnvSettings, "env")
     size = env.atari_size
     steps = {
-        f"Atari: grey {size}x{size} frames, each the maximum of the last two; FIRE on reset": env.is_atari,
+        f"Atari: grey {size}x{size} frames, max-pooled over two; FIRE on reset": env.is_atari,
         f"repeat each action {env.repeats} times": env.repeats > 1,
-        f"stack the last {env.frames} observations, oldest first, from copies of the first": env.frames
+        f"stack the last {env.frames} observations, oldest first, padded with the first": env.frames
         > 1,
         f"leave out {', '.join(checkpoint.spaces.left_out)}": bool(checkpoint.spaces.left_out),
     }

@@ -71,7 +71,8 @@ class Player:
             policy, _, _, memory = self.model.forward(*question)
         else:
             policy, memory = self.model.policy(*question)
-        noise = self.generator and Noise(*(fetch(part, self.memory.device) for part in self.noise))
+        device = self.memory.device
+        noise = Noise(*(fetch(part, device) for part in self.noise)) if self.generator else None
         write_actions(self.board, self.model.codec.decode(policy.act(noise)))
         if memory is not None:
             self.memory.copy_(memory)

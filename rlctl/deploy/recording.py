@@ -46,7 +46,7 @@ class Recorder:
             self.episodes.append({name: np.array(column) for name, column in steps.items()})
 
     def save(self, file: Path, policy: Policy) -> None:
-        columns = defaultdict(list)
+        columns: dict[str, list[Any]] = defaultdict(list)
         for episode in sorted(self.episodes, key=lambda e: (e["episode"][0], e["agent"][0])):
             length = len(episode["reward"])
             columns["lengths"].append([length])

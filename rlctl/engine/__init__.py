@@ -32,7 +32,7 @@ class Engine:
     def pin(self, memory: NDArray[Any]) -> None:
         """Lets the GPU copy to and from `memory` by itself."""
         if self.device.type == "cuda":
-            runtime: Any = torch.cuda.cudart()  # type: ignore[no-untyped-call]
+            runtime: Any = torch.cuda.cudart()
             torch.cuda.check_error(runtime.cudaHostRegister(memory.ctypes.data, memory.nbytes, 0))
             weakref.finalize(memory, runtime.cudaHostUnregister, memory.ctypes.data)
 
@@ -50,7 +50,7 @@ class Engine:
 
 def _cuda_graph(function: Callable[[], None]) -> Callable[[], None]:
     torch.cuda.synchronize()
-    stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+    stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):
         record(function, {})  # cuDNN and cuBLAS set themselves up outside the graph
     torch.cuda.synchronize()

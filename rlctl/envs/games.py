@@ -132,7 +132,8 @@ class TeamGame(Game):
     def reset(self, seed: int) -> None:
         self.seat_of = dict(zip(self.env.possible_agents, self.seats, strict=True))
         self.playing: dict[Any, Seat] = {}
-        self._admit(*self.env.reset(seed=seed), leavers={})
+        observations, infos = self.env.reset(seed=seed)
+        self._admit(observations, infos, leavers={})
 
     def step(self) -> None:
         if self.over:

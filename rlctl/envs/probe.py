@@ -74,9 +74,10 @@ def _probe_team(env: Any, settings: EnvSettings, observations: Any, infos: Any) 
         try:
             spaces.check_same(other, f"agent {agents[0]}")
         except UsageError as error:
+            difference = str(error).split(". Use")[0]
             raise UsageError(
-                f"One policy is shared by all agents, but for {agent}, {str(error).split('. Use')[0]}. "
-                "Pad them to one space, as SuperSuit's pad_observations_v0 and pad_action_space_v0 do."
+                f"One policy is shared by all agents, but for {agent}, {difference}. Pad them to "
+                "one space, as SuperSuit's pad_observations_v0 and pad_action_space_v0 do."
             ) from None
     spaces = replace(spaces, agents=len(agents))
     for agent in env.agents[:1]:

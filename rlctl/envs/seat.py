@@ -98,10 +98,10 @@ class Seat:
         if not isinstance(reward, float):
             reward = _number(reward)
         self.score += reward
-        self._score[self.slot] = self.score  # type: ignore[call-overload]
+        self._score[self.slot] = self.score
         self._reward[0] += reward
         for position, name in self.info_streams:
-            self._reward[position] += _number(info.get(name, 0))  # type: ignore[call-overload]
+            self._reward[position] += _number(info.get(name, 0))
 
     def show(self, observation: Any, info: Any, first: bool = False, final: bool = False) -> None:
         spaces = self.spaces

@@ -43,7 +43,7 @@ class Body(nn.Module):
         self.layers = mlp(widths, settings.activation, settings.layer_norm)
         self.lstm = Lstm(widths[-1], settings.memory) if settings.memory else None
         self.width = widths[-1] + settings.memory
-        self.bfloat16 = False
+        self.halved = False
 
     def forward(self, features: Features, recall: Recall | None) -> tuple[Tensor, Tensor | None]:
         encoded = []
@@ -57,7 +57,7 @@ class Body(nn.Module):
         return torch.cat([x, remembered], 1), memory  # the present need not pass through memory
 
     def _precision(self, image: Tensor) -> AbstractContextManager[Any]:
-        if not self.bfloat16:
+        if not self.halved:
             return nullcontext()
         return torch.autocast(image.device.type, torch.bfloat16, cache_enabled=False)
 
@@ -167,7 +167,7 @@ class Model(nn.Module):
     def use_bfloat16(self, enabled: bool) -> None:
         for module in self.modules():
             if isinstance(module, Body):
-                module.bfloat16 = enabled
+                module.halved = enabled
 
     def arrays(self) -> dict[str, Any]:
         return {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}

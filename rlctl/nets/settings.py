@@ -1,4 +1,4 @@
-"""The `network` settings, explained in conf/config.yaml, and the heads that an algorithm asks for."""
+"""The `network` settings, explained in conf/config.yaml, and the model's heads."""
 
 from typing import Annotated, Literal
 

@@ -40,7 +40,7 @@ class Collector:
         for buffer, drawn in zip(self.noise, fresh, strict=True):
             buffer.copy_(torch.from_numpy(drawn))
         finished: list[Episode] = []
-        for self.steps_taken in range(rollout.horizon):  # noqa: B020
+        for self.steps_taken in range(rollout.horizon):
             act()
             started = perf_counter()
             finished += step()

@@ -194,5 +194,6 @@ def _check_same_model(saved: Checkpoint, model: Model) -> None:
     for name in (name for name in ours | theirs if ours.get(name) != theirs.get(name)):
         raise UsageError(
             f"The checkpoint's network is not this run's: {name} is {theirs.get(name, 'absent')} "
-            f"there and {ours.get(name, 'absent')} here. Use its network, algo and env.streams settings."
+            f"there and {ours.get(name, 'absent')} here. Use its network, algo and "
+            "env.streams settings."
         )

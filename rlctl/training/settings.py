@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rlctl.algos.settings import AlgoSettings
 from rlctl.envs.settings import EnvSettings
-from rlctl.imports import anchored
+from rlctl.imports import anchored, require
 from rlctl.nets.settings import NetworkSettings
 from rlctl.schema import Count, Plain, Whole, checked
 
@@ -61,6 +61,8 @@ class Settings(Plain, frozen=True):
 def resolve(config: Mapping[str, Any]) -> Settings:
     """Checks a config, and makes it mean the same from any working folder."""
     settings = checked(config, Settings)
+    if settings.tensorboard:
+        require("tensorboard", extra="tensorboard", purpose="tensorboard=true")
     settings = replace(
         settings,
         env=settings.env.with_absolute_paths(),

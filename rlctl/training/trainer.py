@@ -13,6 +13,7 @@ from rlctl.runs.checkpoint import Checkpoint
 from rlctl.runs.display import Display
 from rlctl.runs.folder import RunFolder
 from rlctl.runs.metrics import MetricsLog, Row
+from rlctl.runs.tensorboard import TensorBoardLog
 from rlctl.training.learner import Diverged, Learner
 from rlctl.training.monitor import Monitor
 from rlctl.training.signals import Signals
@@ -60,6 +61,10 @@ class Trainer:
             stack.enter_context(self.signals.caught())
             stack.enter_context(closing(self.monitor))
             self.log = self._open_log(stack)
+            self.tensorboard = None
+            if self.settings.tensorboard:
+                self.tensorboard = TensorBoardLog(self.folder.path, learner.step)
+                stack.enter_context(closing(self.tensorboard))
             self.display.start(summarise(learner, self.folder.path), self.settings.steps)
             stack.enter_context(closing(self.display))
             self.started = perf_counter() - self.seconds
@@ -104,6 +109,8 @@ class Trainer:
             "save_seconds": self.save_seconds,
         }
         self.log.write(self.row)
+        if self.tensorboard:
+            self.tensorboard.write(self.row)
         self.logged = True
         self.display.update(self.row)
         self._suggest_workers()
@@ -122,7 +129,8 @@ class Trainer:
         self.eval_seconds += perf_counter() - started
         if result.cut:
             self._say_once(
-                f"Evaluation cuts episodes at {EVALUATION_CAP:,} steps. env.max_steps sets another limit."
+                f"Evaluation cuts episodes at {EVALUATION_CAP:,} steps. "
+                "env.max_steps sets another limit."
             )
 
     def _save_is_due(self) -> bool:

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
+
+.PHONY: train test lint bench bench-learning
+
+train: .venv/core.stamp
+	$(BIN)/rlctl train $(ARGS)
+
+test: lint
+	$(BIN)/pytest --numprocesses auto $(ARGS)
+
+lint: .venv/test.stamp
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: .venv/bench.stamp
+	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+bench-learning: .venv/bench.stamp
+	$(BIN)/python -m benchmarks.learning $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/core.stamp: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/test.stamp: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) --editable ".[test]"
+	touch $@
+
+.venv/bench.stamp: pyproject.toml constraints.txt benchmarks/requirements.txt | $(BIN)/pip
+	$(INSTALL) --editable ".[all]" --requirement benchmarks/requirements.txt
+	touch $@
