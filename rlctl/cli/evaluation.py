@@ -1,9 +1,11 @@
 """`rlctl eval`."""
 
+import ctypes
 import json
+import os
 import sys
-from collections.abc import Sequence
-from contextlib import redirect_stdout
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -13,7 +15,7 @@ from rich.table import Table
 
 from rlctl.config.arguments import as_values
 from rlctl.deploy.evaluate import evaluate
-from rlctl.deploy.evaluation import Evaluation
+from rlctl.deploy.evaluation import Evaluation, episode_index
 from rlctl.envs.games import EVALUATION_CAP
 from rlctl.envs.seat import Episode
 from rlctl.envs.vector import GymnasiumEnvs
@@ -27,14 +29,14 @@ def show_evaluation(
     columns = "episodes", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
     progress = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
     task = progress.add_task("", total=episodes)
-    seen: set[tuple[int, int]] = set()
+    seen: set[int] = set()
 
     def count(envs: GymnasiumEnvs, finished: Sequence[Episode]) -> None:
         if finished:
-            seen.update((e.number, e.slot // envs.board.spaces.agents) for e in finished)
+            seen.update(episode_index(envs.board, episode) for episode in finished)
             progress.update(task, completed=len(seen))
 
-    with redirect_stdout(sys.stderr), progress:  # an env's own prints must not spoil the JSON
+    with _output_to_stderr(), progress:
         result = evaluate(path, episodes, overrides=as_values(typed), watchers=[count], **options)
     if result.cut:
         notify(
@@ -49,16 +51,33 @@ def show_evaluation(
         console().print(f"Wrote {file}")
 
 
+@contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """What an env prints, from Python, C or a worker, must not spoil the JSON."""
+    real_stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)
+        os.dup2(real_stdout, 1)
+        os.close(real_stdout)
+
+
 def _table(result: Evaluation) -> Table:
-    count, (low, high) = len(result.returns), result.ci95
+    count = len(result.returns)
     table = Table(box=None, show_header=False, pad_edge=False)
     table.add_column(style="dim")
-    table.add_row(
-        "episodes", f"{count:,} {result.mode}, seeds {result.seed} to {result.seed + count - 1}"
-    )
+    first, last = result.seed, result.seed + count - 1
+    seeds = f"seeds {first} to {last}" if count > 1 else f"seed {first}"
+    table.add_row("episodes", f"{count:,} ({result.mode}), {seeds}")
     table.add_row("mean return", number(result.mean_return), style="bold")
-    table.add_row("95% interval", f"{number(low)} to {number(high)}")
-    table.add_row("deviation", number(result.std_return))
-    table.add_row("worst, best", f"{number(min(result.returns))}, {number(max(result.returns))}")
+    if count > 1:
+        low, high = result.ci95
+        table.add_row("95% interval", f"{number(low)} to {number(high)}")
+        table.add_row("deviation", number(result.std_return))
+        table.add_row("range", f"{number(min(result.returns))} to {number(max(result.returns))}")
     table.add_row("mean length", number(fmean(result.lengths)))
     return table

@@ -5,6 +5,7 @@ from pathlib import Path
 from rich.table import Table
 
 from rlctl.deploy.export import export
+from rlctl.deploy.outputs import check_writable
 from rlctl.deploy.saved import load_model
 from rlctl.errors import UsageError
 from rlctl.runs.display import console
@@ -17,10 +18,11 @@ def export_policy(
 ) -> None:
     named = FORMATS.get(output.suffix.lower()) if output else None
     kind = kind or named or "onnx"
-    if output and (output.is_dir() or output.suffix == ".ckpt" or named not in (None, kind)):
+    if output and (output.suffix == ".ckpt" or named not in (None, kind)):
         raise UsageError(f"--output {output} does not suit this format: name a .{kind} file.")
     model, checkpoint = load_model(path, best, trusted)
     output = output or (path / f"policy.{kind}" if path.is_dir() else path.with_suffix(f".{kind}"))
+    check_writable(output)
     description = export(model, checkpoint, output, kind)
 
     table = Table(box=None, show_header=False, pad_edge=False)

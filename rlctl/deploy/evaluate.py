@@ -3,25 +3,39 @@
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
+from msgspec.structs import replace
 
 from rlctl import machine
-from rlctl.deploy import video as videos
 from rlctl.deploy.evaluation import Evaluation, Evaluator, Watcher
 from rlctl.deploy.hardware import choose_engine, choose_threads
+from rlctl.deploy.outputs import check_writable
 from rlctl.deploy.policy import Policy
 from rlctl.deploy.recording import Recorder
 from rlctl.deploy.saved import load_model
+from rlctl.deploy.video import check_video, filming
 from rlctl.envs.games import Plan
 from rlctl.envs.probe import probe
 from rlctl.envs.settings import EnvSettings
 from rlctl.errors import UsageError
 from rlctl.runs import trust as signatures
-from rlctl.schema import checked, overridden
+from rlctl.runs.checkpoint import Checkpoint
+from rlctl.schema import Count, Plain, checked, overridden
 
 MOST_EPISODES = 1_000_000
+LARGEST_SEED = 2**62
+TRAINING_ONLY = ("env.streams", "env.heuristic", "env.backend")
+
+
+class Conditions(Plain, frozen=True):
+    """The settings that bear on an evaluation. Taking the run's own repeats its rounding."""
+
+    env: EnvSettings
+    device: str
+    engine: Literal["auto", "eager"]
+    threads: Count | Literal["auto"]
 
 
 def evaluate(
@@ -33,51 +47,55 @@ def evaluate(
     best: bool = False,
     trust: bool = False,
     overrides: Mapping[str, Any] | None = None,
-    video: Path | None = None,
-    record: Path | None = None,
+    video: str | Path | None = None,
+    record: str | Path | None = None,
     watchers: Sequence[Watcher] = (),
 ) -> Evaluation:
     """Plays `episodes` episodes. `overrides` changes the env, as in {"env.kwargs.g": 12}."""
-    if not 1 <= episodes <= MOST_EPISODES or seed < 0:
-        raise UsageError(f"Play from 1 to {MOST_EPISODES:,} episodes, with a seed of 0 or more.")
-    overrides = overrides or {}
-    for key in (
-        key for key in overrides if not key.startswith("env.") and key not in ("device", "engine")
-    ):
-        raise UsageError(
-            f"{key} cannot apply to an evaluation: only env keys, device and engine can."
-        )
+    if not (1 <= episodes <= MOST_EPISODES and 0 <= seed <= LARGEST_SEED):
+        raise UsageError(f"Play 1 to {MOST_EPISODES:,} episodes, with a seed from 0 to 2**62.")
     if video:
-        videos.prepare_video(video)
+        check_video(Path(video))
+    if record:
+        check_writable(Path(record), ".npz")
     model, checkpoint = load_model(Path(path), best, trust)
-    config = overridden(
-        {"device": "auto", "engine": "auto"} | {"env": checkpoint.config["env"]}, overrides
-    )
-    settings = checked(config["env"], EnvSettings, "env")
-    stored = checked(checkpoint.config["env"], EnvSettings, "env").code
-    signatures.check(checkpoint, [name for name in settings.code if name in stored], trust)
-    settings = settings.with_absolute_paths()
+    conditions = _conditions(checkpoint, overrides or {}, trust)
+    settings = conditions.env
+    engine, cores = choose_engine(model, conditions.device, conditions.engine), machine.cores()
     spaces = probe(settings)
     checkpoint.spaces.check_same(spaces, "training")
 
-    engine, cores = choose_engine(model, config["device"], config["engine"]), machine.cores()
-    recorder, plan = Recorder(), Plan(seed, episodes, render=video is not None)
+    recorder, plan = Recorder(), Plan(seed, episodes, render=bool(video))
+    watchers = [*watchers, recorder] if record else list(watchers)
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(choose_threads(model, engine, cores))
+        wanted = conditions.threads
+        torch.set_num_threads(choose_threads(model, engine, cores) if wanted == "auto" else wanted)
         evaluator = Evaluator(
             model.to(engine.device), settings, spaces, plan, engine, sample=sample, cores=cores
         )
         stack.enter_context(closing(evaluator))
-        watchers = [*watchers, *[recorder] * (record is not None)]
         if video:
-            filmed, repeats = evaluator.envs.group.games[0].env, settings.repeats
-            watchers.append(
-                stack.enter_context(
-                    videos.filming(video, filmed, 1 if settings.is_atari else repeats)
-                )
-            )
+            watchers.append(stack.enter_context(filming(Path(video), evaluator.envs, settings)))
         result = evaluator.run(watchers)
     if record:
-        recorder.save(record, Policy(model.cpu(), checkpoint.config))
+        recorder.save(Path(record), Policy(model.cpu(), checkpoint.config))
     return result
+
+
+def _conditions(checkpoint: Checkpoint, overrides: Mapping[str, Any], trust: bool) -> Conditions:
+    saved = {key: checkpoint.config[key] for key in Conditions.__struct_fields__}
+    for key in overrides:
+        if key.partition(".")[0] not in saved or key.startswith(TRAINING_ONLY):
+            raise UsageError(
+                f"{key} has no effect on an evaluation. You can change the env, as in "
+                "env.kwargs.g=12, or the device, engine or threads."
+            )
+    gpu = int(saved["device"].partition(":")[2] or 0)
+    if saved["device"] != "cpu" and gpu >= torch.cuda.device_count():
+        saved["device"] = "auto"  # trained on another machine
+    conditions = checked(overridden(saved, overrides), Conditions)
+    env = replace(conditions.env, heuristic=None)
+    stored = checked(saved["env"], EnvSettings, "env").code
+    signatures.check(checkpoint, [name for name in env.code if name in stored], trust)
+    return replace(conditions, env=env.with_absolute_paths())

@@ -12,8 +12,9 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from rlctl.deploy.player import Player
+from rlctl.deploy.player import Player, noise_generator
 from rlctl.engine import Engine
+from rlctl.envs.board import Board
 from rlctl.envs.games import Plan
 from rlctl.envs.group import seed_global_generators
 from rlctl.envs.seat import EnvMistake, Episode
@@ -24,7 +25,8 @@ from rlctl.errors import RlctlError
 from rlctl.nets.model import Model
 from rlctl.runs.intervals import mean_interval
 
-# Rounding can vary with the batch's size and physics amplifies it, so the size never varies.
+# Rounding can vary with the batch's size and physics amplifies it, so the size never varies,
+# however few the envs.
 BATCH = 16
 
 # Called with the envs after each step, and before the first, with the episodes that just ended.
@@ -58,6 +60,11 @@ class Evaluation:
         return summary | vars(self)
 
 
+def episode_index(board: Board, episode: Episode) -> int:
+    """Which of an evaluation's episodes an agent played in."""
+    return episode.number * board.envs + episode.slot // board.spaces.agents
+
+
 class Evaluator:
     """Keeps its envs between evaluations."""
 
@@ -73,29 +80,31 @@ class Evaluator:
         cores: int = 1,
     ) -> None:
         self.plan, self.sample = plan, sample
-        settings = replace(settings, num_envs=min(settings.num_envs, BATCH))
+        copies = min(settings.num_envs, BATCH, plan.episodes or BATCH)
         with _own_global_generators():
-            self.envs = GymnasiumEnvs(settings, spaces, plan, cores)
-        board = self.envs.board
-        memory = torch.zeros(board.slots, model.actor_memory, device=engine.device)
-        generator = np.random.default_rng(plan.seed) if sample else None
-        self.player = Player(model, board, engine, memory, generator)
+            self.envs = GymnasiumEnvs(replace(settings, num_envs=copies), spaces, plan, cores)
+        memory = torch.zeros(BATCH * spaces.agents, model.actor_memory, device=engine.device)
+        generator = noise_generator(plan.seed) if sample else None
+        self.player = Player(model, self.envs.board, engine, memory, generator)
 
     def run(self, watchers: Sequence[Watcher] = ()) -> Evaluation:
         board = self.envs.board
         played: dict[int, list[Episode]] = defaultdict(list)
+        lengths: dict[int, int] = {}
         with _own_global_generators():
             seed_global_generators(self.plan.seed)
             for finished in self._steps():
                 for episode in finished:
-                    copy = episode.slot // board.spaces.agents
-                    played[episode.number * board.envs + copy].append(episode)
+                    index = episode_index(board, episode)
+                    played[index].append(episode)
+                    # An agent's own length falls short if it joined late.
+                    lengths[index] = int(board.tick[0] - board.began[index % board.envs])
                 for watch in watchers:
                     watch(self.envs, finished)
-        episodes = [played[number] for number in sorted(played)]
+        episodes = [played[index] for index in sorted(played)]
         return Evaluation(
             returns=[sum(e.score for e in each) / len({e.slot for e in each}) for each in episodes],
-            lengths=[max(e.length for e in each) for each in episodes],
+            lengths=[lengths[index] for index in sorted(played)],
             seed=self.plan.seed,
             mode="sample" if self.sample else "greedy",
             cut=sum(any(e.cut for e in each) for each in episodes),

@@ -27,11 +27,17 @@ def fetch(array: Array, device: torch.device) -> Tensor:
 
 
 def read_board(board: Board, memory: Tensor) -> Question:
-    device = memory.device
+    """If `memory` has more rows than the board, copies of the first slot fill the batch."""
+    spare = len(memory) - board.slots
+
+    def read(array: Array) -> Tensor:
+        rows = fetch(array, memory.device)
+        return torch.cat([rows, rows[:1].expand(spare, *rows.shape[1:])]) if spare else rows
+
     return Question(
-        [fetch(array, device) for array in board.observations],
-        fetch(board.mask, device) if board.spaces.mask else None,
-        Recall(memory, fetch(board.first, device)[None]) if memory.shape[1] else None,
+        [read(array) for array in board.observations],
+        read(board.mask) if board.spaces.mask else None,
+        Recall(memory, read(board.first)[None]) if memory.shape[1] else None,
     )
 
 
@@ -40,8 +46,13 @@ def write_actions(board: Board, actions: Sequence[Tensor]) -> None:
         torch.from_numpy(array).copy_(action, non_blocking=True)
 
 
+def noise_generator(seed: int | None) -> np.random.Generator:
+    """A stream apart from the one that Gymnasium gives an env for the same seed."""
+    return np.random.default_rng(seed).spawn(1)[0]
+
+
 class Player:
-    """Acts greedily or, given a generator, samples. It moves each slot's `memory` on."""
+    """Acts greedily or, given a generator, samples. It moves each row of `memory` on."""
 
     def __init__(
         self,
@@ -52,7 +63,7 @@ class Player:
         generator: np.random.Generator | None,
     ) -> None:
         self.model, self.board, self.memory, self.generator = model, board, memory, generator
-        self.noise = draw_noise(np.random.default_rng(0), board.spaces, board.slots)
+        self.noise = draw_noise(np.random.default_rng(0), board.spaces, len(memory))
         engine.pin(board.memory)
         # Copies from unpinned memory cannot be part of a CUDA graph.
         capture = Engine().capture if generator and engine.kind == "cuda-graph" else engine.capture
@@ -60,7 +71,7 @@ class Player:
 
     def act(self) -> None:
         if self.generator:
-            fresh = draw_noise(self.generator, self.board.spaces, self.board.slots)
+            fresh = draw_noise(self.generator, self.board.spaces, len(self.memory))
             self.noise[0][:], self.noise[1][:] = fresh
         self._act()
 
@@ -73,6 +84,7 @@ class Player:
             policy, memory = self.model.policy(*question)
         device = self.memory.device
         noise = Noise(*(fetch(part, device) for part in self.noise)) if self.generator else None
-        write_actions(self.board, self.model.codec.decode(policy.act(noise)))
+        actions = self.model.codec.decode(policy.act(noise))
+        write_actions(self.board, [action[: self.board.slots] for action in actions])
         if memory is not None:
             self.memory.copy_(memory)

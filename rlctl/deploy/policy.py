@@ -3,35 +3,20 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-import msgspec
 import numpy as np
 import torch
 from msgspec.structs import replace
-from torch import Tensor
 
-from rlctl.algos.returns import gae
 from rlctl.deploy.hardware import choose_engine
-from rlctl.deploy.player import Player, read_board
+from rlctl.deploy.player import Player, noise_generator, read_board
 from rlctl.deploy.saved import load_model
+from rlctl.deploy.scoring import Scores, encode_actions, score
 from rlctl.envs.board import Board
 from rlctl.envs.seat import EnvMistake, write_mask, write_observation
-from rlctl.envs.settings import EnvSettings
-from rlctl.envs.spaces import MASK_KEY, Array, action_at
-from rlctl.nets.distributions import Action
-from rlctl.nets.model import Model, Output, Recall
-
-SCORED_AT_ONCE = 256
-
-
-class Scores(NamedTuple):
-    """One number per step of an episode. Reward streams are summed by weight."""
-
-    values: Array
-    log_probs: Array
-    advantages: Array
-    targets: Array
+from rlctl.envs.spaces import MASK_KEY, action_at
+from rlctl.nets.model import Model, Output
 
 
 def load(path: str | Path, *, best: bool = False, trust: bool = False) -> "Policy":
@@ -41,24 +26,30 @@ def load(path: str | Path, *, best: bool = False, trust: bool = False) -> "Polic
 
 
 class Policy:
-    """Plays one agent's episodes, in the env's own observations and actions."""
+    """Plays one agent's episodes on the CPU, in the env's own observations and actions.
+
+    Where the run stacked observations, pass either the newest one or the whole stack.
+    """
 
     def __init__(self, model: Model, config: Mapping[str, Any]) -> None:
-        self.model, self.config, self.spaces = model, config, replace(model.spaces, agents=1)
-        self._engine = choose_engine(model, "cpu", "auto")
-        self._board = Board(self.spaces, envs=1, streams=1)
+        self.model, self.config = model, config
+        # A policy that never met a mask can still obey one.
+        mask = model.spaces.mask or ("info" if model.spaces.branches else None)
+        self._spaces = replace(model.spaces, agents=1, mask=mask)
+        self._engine = choose_engine(model, "cpu", config["engine"])
+        self._board = Board(self._spaces, envs=1, streams=1)
         self._rows = [array[0, ...] for array in self._board.observations]
+        self._mask, self._first = self._board.mask[0], self._board.first.data
         self._memory = torch.zeros(1, model.memory_size)
-        self._weights = torch.tensor(model.design.stream_weights)
-        self._generator = np.random.default_rng()
+        self._generator = noise_generator(None)
         self._players: dict[bool, Player] = {}
         self.reset()
 
     def reset(self, seed: int | None = None) -> None:
         """Forgets the episode so far. A `seed` makes the samples that follow repeatable."""
-        self._board.first[0] = True
+        self._first[0] = True
         if seed is not None:
-            self._generator.bit_generator.state = np.random.default_rng(seed).bit_generator.state
+            self._generator.bit_generator.state = noise_generator(seed).bit_generator.state
 
     def act(self, observation: Any, mask: Any = None, sample: bool = False) -> Any:
         """The most likely legal action, or a sampled one. Memory moves on by a step."""
@@ -66,99 +57,60 @@ class Policy:
             generator = self._generator if sample else None
             player = Player(self.model, self._board, self._engine, self._memory, generator)
             self._players[sample] = player
-        self._show(observation, mask)
+        self._show(observation, mask, choosing=True)
         self._players[sample].act()
-        self._board.first[0] = False
-        return action_at(self.spaces.actions, self._board.actions, 0)
+        self._first[0] = False
+        return action_at(self._spaces.actions, self._board.actions, 0)
 
     def value(self, observation: Any, mask: Any = None) -> float:
         """The discounted return that the critic expects from here. Memory stays as it is."""
-        values = self.model.value_scale.to_raw(self._peek(observation, mask).values)
-        return float(values[0] @ self._weights)
+        values = self.model.value_scale.to_raw(self._peek(observation, mask, choosing=False).values)
+        return float(values[0] @ torch.tensor(self.model.design.stream_weights))
 
     def log_prob(self, observation: Any, action: Any, mask: Any = None) -> float:
         """For real actions, the density with their bounds scaled to -1 and 1. Memory stays."""
-        parts = [torch.as_tensor(np.array(leaf.pick(action))) for leaf in self.spaces.actions]
-        return float(self._peek(observation, mask).policy.log_prob(self.model.codec.encode(parts)))
+        encoded = encode_actions(self.model, [[leaf.pick(action)] for leaf in self._spaces.actions])
+        return float(self._peek(observation, mask, choosing=True).policy.log_prob(encoded))
 
     def score(self, episode: Mapping[str, Any]) -> Scores:
         """Scores one agent's episode, as `rlctl.read_episodes` gives it. See docs/deploying.md."""
-        steps = len(episode["reward"])
-        values, log_probs = self._run_through(episode, steps)
-        terminated = np.zeros(steps, bool)
-        terminated[steps - np.size(episode["terminated"]) :] = episode["terminated"]
-        if len(values) == steps:
-            if not terminated[-1]:
-                raise ValueError("An episode that was cut short needs its last observation too.")
-            values = torch.cat([values, values[:1]])  # a stand-in, which is multiplied by 0
-        rewards = np.reshape(episode.get("streams", episode["reward"]), (steps, 1, -1))
-        if rewards.shape[2] != len(self._weights):
-            raise ValueError(f"The episode needs `streams`, with {len(self._weights)} per step.")
-        algo, env = self.config["algo"], msgspec.convert(self.config["env"], EnvSettings)
-        advantages = gae(
-            torch.tensor(rewards, dtype=torch.float32),
-            values[:, None],
-            torch.from_numpy(terminated)[:, None],
-            torch.ones(steps, 1, dtype=torch.bool),
-            torch.tensor(env.gammas(algo["gamma"])),
-            algo["gae_lambda"],
-        )
-        value, advantage = values[:-1] @ self._weights, advantages[:, 0] @ self._weights
-        return Scores(*(x.numpy() for x in (value, log_probs, advantage, value + advantage)))
+        return score(self.model, self.config, episode)
 
-    def _run_through(self, episode: Mapping[str, Any], steps: int) -> tuple[Tensor, Tensor]:
-        def column(name: str, dtype: str) -> Tensor:
-            return torch.from_numpy(np.array(episode[name], dtype))
-
-        spaces, model = self.spaces, self.model
-        seen = [column(leaf.name("obs"), leaf.stored_dtype) for leaf in spaces.observations]
-        if len(seen[0]) not in (steps, steps + 1):
-            raise ValueError(f"There are {steps} rewards, but {len(seen[0])} observations.")
-        # The last observation has no action, and may have no mask: repeat the one before.
-        rows = torch.arange(len(seen[0]))
-        done = model.codec.encode(
-            [column(leaf.name("action"), leaf.dtype) for leaf in spaces.actions]
-        )
-        masks = column(MASK_KEY, "bool") if spaces.mask else None
-        memory: Tensor | None = torch.zeros_like(self._memory) if model.memory_size else None
-        values, log_probs = [], []
-        for chunk in rows.split(SCORED_AT_ONCE):
-            recall = None if memory is None else Recall(memory, (chunk == 0)[:, None])
-            mask = None if masks is None else masks[chunk.clamp(max=len(masks) - 1)]
-            policy, standard, _, memory = model.forward([x[chunk] for x in seen], mask, recall)
-            values.append(model.value_scale.to_raw(standard))
-            log_probs.append(
-                policy.log_prob(Action(*(x[chunk.clamp(max=steps - 1)] for x in done)))
-            )
-        return torch.cat(values), torch.cat(log_probs)[:steps]
-
-    def _peek(self, observation: Any, mask: Any) -> Output:
+    def _peek(self, observation: Any, mask: Any, *, choosing: bool) -> Output:
         before = self._board.memory.copy()
         try:
-            self._show(observation, mask)
+            self._show(observation, mask, choosing=choosing)
             return self.model.forward(*read_board(self._board, self._memory))
         finally:
             self._board.memory[:] = before
 
-    def _show(self, observation: Any, mask: Any) -> None:
-        spaces, whole = self.spaces, True
+    def _show(self, observation: Any, mask: Any, *, choosing: bool) -> None:
+        spaces, whole = self._spaces, True
         for leaf in spaces.observations:
             shape = np.shape(leaf.pick(observation))
-            if spaces.stack > 1 and shape == leaf.shape[1:]:
-                whole = False  # one frame, which is ours to stack
-            elif shape != leaf.shape and not math.prod(shape) == leaf.size == 1:
+            if _fits(shape, leaf.shape):
+                continue
+            if spaces.stack == 1 or not _fits(shape, leaf.shape[1:]):
                 raise ValueError(f"{leaf.name('obs')} has the shape {shape}, not {leaf.shape}.")
-        write_observation(spaces, self._rows, observation, whole or self._board.first[0])
-        if self._board.fault():
-            raise ValueError("The observation holds NaN or infinity.")
-        if mask is None and spaces.mask == "observation":
-            mask = observation.get(MASK_KEY)
-        if mask is None and spaces.mask:
-            raise ValueError("This policy was trained with action masks, so it needs mask=.")
-        if mask is not None and not spaces.mask:
-            raise ValueError("This policy was trained without action masks.")
+            whole = False  # one observation, which is ours to stack
         if spaces.mask:
-            try:
-                write_mask(spaces, self._board.mask[0], mask)
-            except EnvMistake as mistake:
-                raise ValueError(str(mistake)) from None
+            self._show_mask(observation, mask, choosing)
+        elif mask is not None:
+            raise ValueError("This policy has no discrete actions to mask.")
+        write_observation(spaces, self._rows, observation, whole or bool(self._first[0]))
+        if self._board.fault():
+            raise ValueError("An observation holds NaN or infinity.")
+
+    def _show_mask(self, observation: Any, mask: Any, choosing: bool) -> None:
+        if mask is None and (source := self.model.spaces.mask):
+            mask = observation.get(MASK_KEY) if source == "observation" else None
+            if mask is None and choosing:
+                raise ValueError("This policy was trained with action masks, so it needs mask=.")
+        try:
+            write_mask(self._spaces, self._mask, mask, final=not choosing)
+        except EnvMistake as mistake:
+            raise ValueError(f"The mask is unusable: {mistake}.") from None
+
+
+def _fits(shape: tuple[int, ...], expected: tuple[int, ...]) -> bool:
+    return shape == expected or math.prod(shape) == math.prod(expected) == 1

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from rlctl.deploy.evaluation import episode_index
 from rlctl.deploy.policy import Policy
 from rlctl.envs.seat import Episode
 from rlctl.envs.spaces import MASK_KEY, Array
@@ -17,6 +18,8 @@ FINAL = "final_"  # before the name of an observation entry: one row per episode
 
 
 class Recorder:
+    """A watcher that keeps each agent's steps. The file's format is in docs/deploying.md."""
+
     def __init__(self) -> None:
         self.open: dict[int, dict[str, list[Any]]] = {}
         self.scores: dict[int, float] = {}
@@ -39,10 +42,9 @@ class Recorder:
             if spaces.mask:
                 steps[MASK_KEY].append(board.mask[slot].copy())
         for episode in finished:
-            copy, agent = divmod(episode.slot, spaces.agents)
             steps = self.open.pop(episode.slot)
-            steps["episode"] = [episode.number * board.envs + copy] * episode.length
-            steps["agent"] = [agent] * episode.length
+            steps["episode"] = [episode_index(board, episode)] * episode.length
+            steps["agent"] = [episode.slot % spaces.agents] * episode.length
             self.episodes.append({name: np.array(column) for name, column in steps.items()})
 
     def save(self, file: Path, policy: Policy) -> None:

@@ -1,60 +1,110 @@
-"""Films an evaluation's first episode."""
+"""Films an evaluation's first episode, with no need for a screen."""
 
+import math
 import os
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from ctypes.util import find_library
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from gymnasium.error import DependencyNotInstalled
 
 from rlctl.deploy.evaluation import Watcher
+from rlctl.deploy.outputs import check_writable
 from rlctl.envs.seat import Episode
+from rlctl.envs.settings import EnvSettings
+from rlctl.envs.spaces import Array
 from rlctl.envs.vector import GymnasiumEnvs
 from rlctl.errors import UsageError
 from rlctl.imports import missing_extra, require
+from rlctl.runs.display import notify
 from rlctl.runs.files import replacing
 
-LONGEST_GIF = 1000  # frames, all of which a GIF's writer holds in memory
+ATARI_RATE = 60  # the console's frames a second; ALE's metadata says 30
+FASTEST_GIF = 50  # frames a second; browsers slow down anything faster
+LONGEST_GIF = 1000  # frames, all of which are held in memory
+
+# Takes a function that draws a frame, so that a frame which is not wanted is never drawn.
+Camera = Callable[[Callable[[], Array]], None]
 
 
-def prepare_video(file: Path) -> None:
-    """Refuses what cannot be written, and turns rendering away from any screen."""
-    if file.suffix.lower() not in (".mp4", ".gif"):
-        raise UsageError(f"--video {file}: the name must end in .mp4 or .gif.")
+def check_video(file: Path) -> None:
+    check_writable(file, ".mp4", ".gif")
     for module in ("imageio", "imageio_ffmpeg"):
         require(module, extra="video", purpose="--video")
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 
 
 @contextmanager
-def filming(file: Path, env: Any, repeats: int) -> Iterator[Watcher]:
-    import imageio.v2 as imageio
-
-    gif = file.suffix.lower() == ".gif"
-    rate = (getattr(env, "metadata", {}).get("render_fps") or 30) / repeats
-    options: dict[str, Any] = (
-        {"duration": max(20, 1000 / rate), "loop": 0}
-        if gif
-        else {"fps": rate, "macro_block_size": 2}
-    )
-    frames = 0
+def filming(file: Path, envs: GymnasiumEnvs, settings: EnvSettings) -> Iterator[Watcher]:
+    game = envs.group.games[0]
+    stated = getattr(game.env, "metadata", {}).get("render_fps") or 30
+    rate = (ATARI_RATE if settings.is_atari else stated) / settings.repeats
+    camera = _gif if file.suffix.lower() == ".gif" else _mp4
 
     def watch(envs: GymnasiumEnvs, _: Sequence[Episode]) -> None:
-        nonlocal frames
-        if envs.board.episode[0] == 0 and not (gif and frames == LONGEST_GIF):
-            writer.append_data(_frame(envs.group.games[0].env))
-            frames += 1
+        if envs.board.episode[0] == 0:
+            shoot(lambda: _frame(game.env))
 
-    with replacing(file) as draft, imageio.get_writer(draft, **options) as writer:
+    with _off_screen(game.env), replacing(file) as draft, camera(draft, rate) as shoot:
         yield watch
 
 
-def _frame(env: Any) -> Any:
-    from gymnasium.error import DependencyNotInstalled
+@contextmanager
+def _mp4(file: Path, rate: float) -> Iterator[Camera]:
+    import imageio.v2 as imageio
 
+    even_sides = ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2"]  # H.264 takes no others
+    with imageio.get_writer(file, fps=rate, macro_block_size=1, output_params=even_sides) as writer:
+        yield lambda draw: writer.append_data(draw())
+
+
+@contextmanager
+def _gif(file: Path, rate: float) -> Iterator[Camera]:
+    from PIL import Image
+
+    frames: list[Image.Image] = []
+    steps, stride = 0, math.ceil(rate / FASTEST_GIF)
+
+    def shoot(draw: Callable[[], Array]) -> None:
+        nonlocal steps
+        if steps % stride == 0 and len(frames) < LONGEST_GIF:
+            frames.append(Image.fromarray(draw()).quantize(method=Image.Quantize.FASTOCTREE))
+        steps += 1
+
+    yield shoot
+    if steps > LONGEST_GIF * stride:
+        notify(f"The GIF stops after {LONGEST_GIF:,} frames. An .mp4 holds the whole episode.")
+    milliseconds = round(1000 * stride / rate, -1)  # GIF counts in hundredths of a second
+    frames[0].save(file, save_all=True, append_images=frames[1:], duration=milliseconds, loop=0)
+
+
+@contextmanager
+def _off_screen(env: Any) -> Iterator[None]:
+    """Sets the variables that keep drawing away from a screen, unless the user has."""
+    variables = {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+    is_mujoco = hasattr(getattr(env, "unwrapped", env), "mujoco_renderer")
+    if is_mujoco and sys.platform == "linux" and "MUJOCO_GL" not in os.environ:
+        variables["MUJOCO_GL"] = _opengl()
+    added = {name: value for name, value in variables.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            del os.environ[name]
+
+
+def _opengl() -> str:
+    for library in ("OSMesa", "EGL"):
+        if find_library(library):
+            return library.lower()
+    raise UsageError("Filming MuJoCo needs OSMesa or EGL. On Debian: sudo apt install libosmesa6")
+
+
+def _frame(env: Any) -> Array:
     try:
         frame = env.render()
     except DependencyNotInstalled:

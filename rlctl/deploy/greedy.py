@@ -1,0 +1,37 @@
+"""The module that an export holds."""
+
+import torch
+from torch import Tensor, nn
+
+from rlctl.envs.spaces import MASK_KEY
+from rlctl.nets.distributions import Distribution
+from rlctl.nets.model import Model, Recall
+
+
+class GreedyPolicy(nn.Module):
+    """The model's action path, with flat inputs and outputs in the spaces' own dtypes."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model, spaces, remembers = model, model.spaces, model.actor_memory > 0
+        self.input_names = [leaf.name("obs") for leaf in spaces.observations]
+        self.input_names += [MASK_KEY] * bool(spaces.mask) + ["memory"] * remembers
+        self.output_names = [leaf.name("action") for leaf in spaces.actions]
+        self.output_names += ["next_memory"] * remembers
+
+    def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
+        distribution, memory = self.distribution(*inputs)
+        actions = self.model.codec.decode(distribution.act(None))
+        outputs = actions if memory is None else [*actions, memory]
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def distribution(self, *inputs: Tensor) -> tuple[Distribution, Tensor | None]:
+        named = dict(zip(self.input_names, inputs, strict=True))
+        observations = [
+            named[leaf.name("obs")].to(getattr(torch, leaf.stored_dtype))
+            for leaf in self.model.spaces.observations
+        ]
+        recall = None
+        if (memory := named.get("memory")) is not None:  # the caller wipes it between episodes
+            recall = Recall(memory, memory.new_zeros(1, memory.shape[0], dtype=torch.bool))
+        return self.model.policy(observations, named.get(MASK_KEY), recall)

@@ -1,0 +1,115 @@
+"""What a model makes of an episode that has been played."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor
+
+from rlctl.algos.returns import gae
+from rlctl.envs.settings import EnvSettings
+from rlctl.envs.spaces import MASK_KEY, Array
+from rlctl.nets.distributions import Action
+from rlctl.nets.model import Model, Recall
+
+SCORED_AT_ONCE = 256
+
+
+class Scores(NamedTuple):
+    """One number per step of an episode. Reward streams are summed by weight."""
+
+    values: Array
+    log_probs: Array
+    advantages: Array
+    targets: Array
+
+
+def score(model: Model, config: Mapping[str, Any], episode: Mapping[str, Any]) -> Scores:
+    algo, env = config["algo"], msgspec.convert(config["env"], EnvSettings)
+    weights = torch.tensor(model.design.stream_weights)
+    rewards = _rewards(episode, env)
+    steps = len(rewards)
+    if np.ndim(episode.get("terminated")) == 0:  # one flag, for the last step
+        terminated = (torch.arange(steps) == steps - 1) & _column(episode, "terminated", "bool")
+    else:
+        terminated = _column(episode, "terminated", "bool", (), steps)
+    values, log_probs = _run_through(model, episode, steps)
+    if len(values) == steps:
+        if not terminated[-1]:
+            raise ValueError("An episode that was cut short needs its last observation too.")
+        values = torch.cat([values, values[:1]])  # a stand-in, which is multiplied by 0
+    advantages = gae(
+        rewards[:, None],
+        values[:, None],
+        terminated[:, None],
+        torch.ones(steps, 1, dtype=torch.bool),
+        torch.tensor(env.gammas(algo["gamma"])),
+        algo["gae_lambda"],
+    )
+    value, advantage = values[:-1] @ weights, advantages[:, 0] @ weights
+    return Scores(*(x.numpy() for x in (value, log_probs, advantage, value + advantage)))
+
+
+def encode_actions(model: Model, actions: Sequence[Any]) -> Action:
+    """From one batch per leaf. A choice that does not exist is refused, not moved into range."""
+    for leaf, batch in zip(model.spaces.actions, actions, strict=True):
+        rows = np.asarray(batch).reshape(len(batch), -1)
+        if rows.shape[1] != leaf.size or (
+            leaf.discrete and not np.array_equal(rows, rows.round().clip(leaf.low, leaf.high))
+        ):
+            raise ValueError(f"{leaf.name('action')} is not in its space, which is {leaf}.")
+    return model.codec.encode([torch.from_numpy(np.array(batch)) for batch in actions])
+
+
+def _rewards(episode: Mapping[str, Any], env: EnvSettings) -> Tensor:
+    """[steps, streams], as learning saw them."""
+    if "streams" in episode or len(env.all_streams) > 1:
+        steps = len(_column(episode, "reward", "float32"))
+        return _column(episode, "streams", "float32", (len(env.all_streams),), steps)
+    rewards = _column(episode, "reward", "float32").reshape(-1, 1)
+    return rewards.clamp(-1, 1) if env.is_atari else rewards
+
+
+def _run_through(model: Model, episode: Mapping[str, Any], steps: int) -> tuple[Tensor, Tensor]:
+    spaces = model.spaces
+    seen = [
+        _column(episode, leaf.name("obs"), leaf.stored_dtype, leaf.shape, steps, steps + 1)
+        for leaf in spaces.observations
+    ]
+    done = encode_actions(
+        model,
+        [
+            _column(episode, leaf.name("action"), leaf.dtype, leaf.shape, steps).numpy()
+            for leaf in spaces.actions
+        ],
+    )
+    masks = None
+    if spaces.mask or MASK_KEY in episode:
+        masks = _column(episode, MASK_KEY, "bool", (sum(spaces.branches),), steps, steps + 1)
+    memory = torch.zeros(1, model.memory_size) if model.memory_size else None
+    values, log_probs = [], []
+    for rows in torch.arange(min(map(len, seen))).split(SCORED_AT_ONCE):
+        # The last observation has no action, and may have no mask: repeat the one before.
+        mask = None if masks is None else masks[rows.clamp(max=len(masks) - 1)]
+        action = Action(*(part[rows.clamp(max=steps - 1)] for part in done))
+        recall = None if memory is None else Recall(memory, (rows == 0)[:, None])
+        policy, standard, _, memory = model.forward([entry[rows] for entry in seen], mask, recall)
+        values.append(model.value_scale.to_raw(standard))
+        log_probs.append(policy.log_prob(action))
+    return torch.cat(values), torch.cat(log_probs)[:steps]
+
+
+def _column(
+    episode: Mapping[str, Any], name: str, dtype: str, row: tuple[int, ...] = (), *lengths: int
+) -> Tensor:
+    """Given `lengths`, it must have that many rows, each of the shape `row`."""
+    if not np.size(episode.get(name, ())):
+        raise ValueError(f"The episode lacks {name}.")
+    column = np.array(episode[name], dtype)
+    shapes = [(length, *row) for length in lengths]
+    if shapes and column.shape not in shapes:
+        wanted = " or ".join(map(str, shapes))
+        raise ValueError(f"The episode's {name} has the shape {column.shape}, not {wanted}.")
+    return torch.from_numpy(column)
