@@ -52,16 +52,19 @@ network:
 algo:
   horizon: 128 # steps of each env copy in one iteration
   lr: 1.0e-3
+  lr_width: 64 # a layer with more inputs has its rate scaled by sqrt(this / inputs); null for one rate
   gamma: 0.995 # the discount
   gae_lambda: 0.95
   max_gradient_norm: 0.5 # for each network; null for no clipping
-  noise_correlation: 0.0 # between one step's Gaussian noise and the next
+  noise_correlation: 0.9 # between one step's Gaussian noise and the next; it finds sparse rewards
   # A schedule multiplies a rate, clip range or loss weight, as in algo.schedule.clip.shape=cosine.
   #   shape: constant, linear (the default), polynomial or cosine
   #   final: the multiple that it ends at (0)
   #   power: the polynomial's (2)
   #   steps: how long it takes (the whole run)
-  schedule: {}
+  schedule:
+    lr: {shape: linear, final: 0.02}
+    noise_correlation: {shape: cosine, steps: 40_000}
 
 checkpoint:
   path: null # the run folder, or with -m the sweep folder; null makes a new one under runs/
@@ -76,6 +79,8 @@ eval:
 hydra:
   output_subdir: null
   run:
+    dir: . # "." leaves the choice to checkpoint.path
+  sweep:
     dir: .
   job:
     chdir: false

@@ -8,5 +8,4 @@ value_weight: 0.5
 entropy: 0.001 # the weight of the entropy bonus
 start_sd: 0.5 # of Gaussian actions, with their bounds scaled to -1 and 1
 schedule:
-  lr: {shape: linear, final: 0.02}
   entropy: {shape: linear, final: 0}

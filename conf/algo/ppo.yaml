@@ -11,5 +11,4 @@ entropy: 0.01 # the weight of the entropy bonus
 variance: global # of Gaussian actions, or network for one that depends on the observation
 start_sd: 0.5 # with the action's bounds scaled to -1 and 1
 schedule:
-  lr: {shape: linear, final: 0.02}
   entropy: {shape: linear, final: 0}

@@ -11,5 +11,3 @@ value_clip: null # how far a value may move in one iteration, in standard deviat
 start_mean: null # a number or a list, in the env's units; null is the centre of the bounds
 start_sd: null # likewise; null is half their range
 pretrain_steps: 0 # reach the starting mean and sd by gradient steps; with 0 they are set exactly
-schedule:
-  lr: {shape: linear, final: 0.02}

@@ -15,6 +15,8 @@ algo:
   minibatch: 512
   updates: 100
   lr: 5.0e-4
+  lr_width: null
+  noise_correlation: 0
   gamma: 0.99
   history: 9
   critic_lambda: 1

@@ -46,9 +46,9 @@ class Algorithm(ABC, Generic[S]):
     pretrains = False
 
     @classmethod
-    @abstractmethod
     def heads(cls, settings: S, spaces: Spaces, network: NetworkSettings, plain: Heads) -> Heads:
         """Adjusts the `plain` heads, or refuses spaces and networks that cannot work."""
+        return plain
 
     def __init__(
         self, settings: S, model: Model, rollout: Rollout, gammas: Sequence[float], engine: Engine
@@ -57,7 +57,7 @@ class Algorithm(ABC, Generic[S]):
         self.gammas = torch.tensor(gammas, device=engine.device)
         self.stream_weights = torch.tensor(model.design.stream_weights, device=engine.device)
         self.optimisers = {
-            name: self.optimiser(parameters, settings.max_gradient_norm)
+            name: self.optimiser(parameters, settings.max_gradient_norm, settings.lr_width)
             for name, parameters in model.networks().items()
         }
         self.meter = Meter((*self.reports, "explained_variance"), engine.device)
@@ -72,8 +72,7 @@ class Algorithm(ABC, Generic[S]):
     def prepare(self, engine: Engine) -> None:
         """Makes buffers, and captures the functions that `update` calls."""
 
-    @abstractmethod
-    def start_policy(self) -> None:
+    def start_policy(self) -> None:  # noqa: B027
         """Sets the starting mean and sd of a new model."""
 
     @abstractmethod

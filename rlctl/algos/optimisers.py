@@ -1,5 +1,6 @@
 """Adam and RMSProp on one flat tensor, so that a step is a few operations for any network."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import accumulate
@@ -11,20 +12,28 @@ ALIGNMENT = 16  # floats in a cache line
 
 
 class Optimiser(ABC):
-    """Moves `parameters` into `weights`, and makes each a view of it."""
+    """Moves `parameters` into `weights`, and makes each a view of it.
 
-    state: dict[str, Tensor]
+    These optimisers move every weight about as far, so a layer with more inputs changes more.
+    One with more than `lr_width` inputs is slowed by the root of its excess.
+    """
 
-    def __init__(self, parameters: Sequence[nn.Parameter], max_norm: float | None) -> None:
+    def __init__(
+        self, parameters: Sequence[nn.Parameter], max_norm: float | None, lr_width: int | None
+    ) -> None:
         self.parameters, self.max_norm = parameters, max_norm
         sizes = (-(-parameter.numel() // ALIGNMENT) * ALIGNMENT for parameter in parameters)
         *starts, total = accumulate(sizes, initial=0)
         self.weights, self.gradient = (parameters[0].detach().new_zeros(total) for _ in range(2))
-        self.gradients = []
+        self.gradients, self.pace = [], torch.ones_like(self.weights)
         for parameter, start in zip(parameters, starts, strict=True):
             place = (parameter.shape, parameter.stride(), start)
             parameter.data = self.weights.as_strided(*place).copy_(parameter.detach())
             self.gradients.append(self.gradient.as_strided(*place))
+            if lr_width and parameter.ndim > 1:
+                inputs = len(parameter) if parameter.ndim == 2 else parameter[0].numel()
+                self.pace.as_strided(*place).fill_(min(1, lr_width / inputs) ** float(os.environ.get("X_POW", 0.5)))
+        self.state = self.first_state()
 
     def step(self, gradients: Sequence[Tensor], lr: Tensor) -> None:
         for place, gradient in zip(self.gradients, gradients, strict=True):
@@ -32,45 +41,47 @@ class Optimiser(ABC):
         if self.max_norm:
             norm = (self.gradient * self.gradient).sum().sqrt()
             self.gradient.mul_((self.max_norm / (norm + 1e-6)).clamp(max=1))
-        self.descend(lr)
+        direction, factor = self.direction()
+        self.weights.addcmul_(direction.mul_(self.pace), lr * factor, value=-1)
 
     @abstractmethod
-    def descend(self, lr: Tensor) -> None: ...
+    def first_state(self) -> dict[str, Tensor]: ...
+
+    @abstractmethod
+    def direction(self) -> tuple[Tensor, Tensor | float]:
+        """Takes in `gradient`, and returns the step as a new tensor and a factor on it."""
 
 
 class Adam(Optimiser):
     """Kingma and Ba (2015)."""
 
-    def __init__(self, parameters: Sequence[nn.Parameter], max_norm: float | None) -> None:
-        super().__init__(parameters, max_norm)
-        self.state = {
+    def first_state(self) -> dict[str, Tensor]:
+        return {
             "mean": torch.zeros_like(self.weights),
             "square": torch.zeros_like(self.weights),
             "mean_weight": self.weights.new_zeros(()),  # 1 - beta^t, without needing t
             "square_weight": self.weights.new_zeros(()),
         }
 
-    def descend(self, lr: Tensor) -> None:
+    def direction(self) -> tuple[Tensor, Tensor]:
         gradient, state = self.gradient, self.state
         mean = state["mean"].lerp_(gradient, 0.1)
         square = state["square"].mul_(0.999).addcmul_(gradient, gradient, value=0.001)
         mean_weight = state["mean_weight"].mul_(0.9).add_(0.1)
         root_weight = state["square_weight"].mul_(0.999).add_(0.001).sqrt()
-        direction = mean / square.sqrt().add_(1e-5 * root_weight)
-        self.weights.addcmul_(direction, lr * root_weight / mean_weight, value=-1)
+        return mean / square.sqrt().add_(1e-5 * root_weight), root_weight / mean_weight
 
 
 class RmsProp(Optimiser):
     """TensorFlow's form, which starts more gently: the average from 1, and eps inside the root."""
 
-    def __init__(self, parameters: Sequence[nn.Parameter], max_norm: float | None) -> None:
-        super().__init__(parameters, max_norm)
-        self.state = {"square": torch.ones_like(self.weights)}
+    def first_state(self) -> dict[str, Tensor]:
+        return {"square": torch.ones_like(self.weights)}
 
-    def descend(self, lr: Tensor) -> None:
+    def direction(self) -> tuple[Tensor, float]:
         gradient = self.gradient
         square = self.state["square"].mul_(0.99).addcmul_(gradient, gradient, value=0.01)
-        self.weights.addcmul_(gradient / (square + 1e-5).sqrt_(), lr, value=-1)
+        return gradient / (square + 1e-5).sqrt_(), 1.0
 
 
 def minimise(loss: Tensor, optimisers: Sequence[Optimiser], lr: Tensor) -> None:

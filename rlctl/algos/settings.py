@@ -31,6 +31,7 @@ class AlgoSettings(Plain, frozen=True):
     name: str
     horizon: Count
     lr: NonNegative
+    lr_width: Count | None
     gamma: Fraction
     gae_lambda: Fraction
     max_gradient_norm: Positive | None

@@ -67,9 +67,9 @@ def _clamp(x: Tensor, low: Any = None, high: Any = None) -> Any:
 
 
 def _pow(x: Any, exponent: Any) -> Any:
-    if isinstance(exponent, Tensor) or exponent not in (1, 2):
+    if isinstance(exponent, Tensor) or exponent not in (1, 2, 3):
         return NotImplemented
-    return x * x if exponent == 2 else x.clone()
+    return x.clone() if exponent == 1 else x * x if exponent == 2 else x * x * x
 
 
 REWRITES: Rewrites = {

@@ -1,0 +1,2 @@
+name: examples/extending/reinforce.py:Reinforce
+lr: 3.0e-3

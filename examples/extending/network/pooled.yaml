@@ -1,0 +1,1 @@
+encoder: examples/extending/pooled.py:pooled

@@ -1,0 +1,94 @@
+"""Tiny envs for the algorithms' tests."""
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+
+class Constant(gymnasium.Env):
+    """Reward 1 a step, for `length` steps."""
+
+    observation_space = spaces.Box(0, 1, (1,))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, length=10**9):
+        self.length = length
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.ones(1, np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        return np.ones(1, np.float32), 1.0, self.time == self.length, False, {}
+
+
+class Bandit(Constant):
+    """Arm 1 pays 1, and arm 0 nothing."""
+
+    def __init__(self, camera=0):
+        if camera:
+            self.observation_space = spaces.Box(0, 255, (camera, camera, 3), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        return self.observation_space.high, {}
+
+    def step(self, action):
+        return self.observation_space.high, float(action), True, False, {}
+
+
+class Aim(gymnasium.Env):
+    """The best action is the cue, which is seen as `offset + spread * cue`."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    action_space = spaces.Box(-1, 1, (1,))
+
+    def __init__(self, scale=1.0, offset=0.0, spread=1.0):
+        self.scale, self.offset, self.spread = scale, offset, spread
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.time = 0
+        return self.cue(), {}
+
+    def cue(self):
+        self.target = self.np_random.uniform(-0.8, 0.8)
+        return np.array([self.offset + self.spread * self.target])
+
+    def step(self, action):
+        self.time += 1
+        reward = -self.scale * abs(float(action[0]) - self.target)
+        return self.cue(), reward, self.time == 4, False, {}
+
+
+class Everything(gymnasium.Env):
+    """Each kind of entry and action, a mask and a second reward, with or without a camera."""
+
+    action_space = spaces.Dict(
+        {"push": spaces.Box(-2, 3, (2,)), "pick": spaces.MultiDiscrete([3, 3, 2])}
+    )
+
+    def __init__(self, camera=0, smooth=False):
+        entries = {"place": spaces.Box(-1, 1, (3,)), "kind": spaces.Discrete(4)}
+        if camera:
+            entries["camera"] = spaces.Box(0, 255, (camera, camera, 3), np.uint8)
+        self.observation_space = spaces.Dict(entries)
+        if smooth:
+            self.action_space = spaces.Dict({"push": self.action_space["push"]})
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(seed)
+        return self.observe()
+
+    def observe(self):
+        self.seen = self.observation_space.sample()
+        mask = np.ones(8, bool)
+        mask[self.seen["kind"]] = False
+        return self.seen, {"action_mask": mask, "bonus": float(self.seen["kind"])}
+
+    def step(self, action):
+        reward = -abs(action["push"][0] - self.seen["place"][0]) + action.get("pick", [0])[0]
+        ending = self.np_random.random()
+        observation, info = self.observe()
+        return observation, reward, ending < 0.05, ending > 0.95, info

@@ -1,0 +1,169 @@
+"""What the algorithms do with real rollouts."""
+
+import numpy as np
+import pytest
+import torch
+
+import rlctl
+from rlctl.algos.rollout import acted
+from rlctl.errors import UsageError
+from rlctl.imports import load_module
+from tests.support import ROOT, TESTS, make_learner, metrics, run_cli, train
+
+TASKS = f"env={TESTS}/algos/tasks.py"
+ONE = np.ones(1, np.float32)
+
+
+def iterate(learner, times):
+    for _ in range(times):
+        learner.collect()
+        figures = learner.learn()
+    return figures
+
+
+def test_the_value_runs_on_past_a_time_limit():
+    run = train(f"{TASKS}:Constant", "env.max_steps=5", "algo.gamma=0.9", "algo.horizon=32", "steps=2e4")
+    assert rlctl.load(run).value(ONE) == pytest.approx(10, abs=0.3)
+
+
+@pytest.mark.parametrize("limit", ["env.max_steps=9", "env.max_steps=1"])
+def test_termination_wins_over_a_time_limit_on_the_same_step(limit):
+    run = train(f"{TASKS}:Constant", "env.kwargs.length=1", limit, "algo.horizon=16", "steps=2000")
+    assert rlctl.load(run).value(ONE) == pytest.approx(1, abs=0.05)
+
+
+@pytest.mark.parametrize(("ending", "rows"), [("env.kwargs.length=3", 15), ("env.max_steps=3", 20)])
+def test_five_episodes_of_three_steps_count_as_fifteen(ending, rows):
+    (row,) = metrics(train(f"{TASKS}:Constant", ending, "env.num_envs=1", f"algo.horizon={rows}", "steps=15"))
+    assert (row["step"], row["episodes"]) == (15, 5)
+    assert row["episode_return"] == row["episode_length"] == 3
+
+
+@pytest.mark.parametrize("memory", [0, 4])
+def test_a_minibatch_that_does_not_divide_uses_every_transition(memory):
+    learner = make_learner(
+        *(f"{TASKS}:Constant", "env.kwargs.length=1", "env.num_envs=3", "algo.horizon=11"),
+        *("algo.minibatch=8", "algo.sequence=4", "algo.epochs=1", f"network.memory={memory}"),
+    )
+    ppo, used = learner.algorithm, set()
+    step = ppo.run_step
+    ppo.run_step = lambda: (used.update(ppo.batch.rows.tolist()), step())
+    iterate(learner, 2)  # in the second, all advantages are equal
+    assert used == set(range(33))
+    assert all(parameter.isfinite().all() for parameter in learner.model.parameters())
+
+
+def test_an_update_starts_from_the_policy_as_it_acted():
+    learner = make_learner(
+        *(f"{TASKS}:Everything", "network.memory=8", "algo.horizon=21", "algo.sequence=8"),
+        *("algo.minibatch=64", "algo.lr=0.01"),
+    )
+    iterate(learner, 3)
+    learner.collect()
+    rollout, batch = learner.rollout, learner.algorithm.batch
+
+    def compare():
+        policy, values, _, _ = batch.through(learner.model)
+        log_probs = policy.log_prob_parts(batch.actions())
+        torch.testing.assert_close(log_probs, batch.take(rollout.log_probs), atol=1e-4, rtol=0)
+        raw = learner.model.value_scale.to_raw(values)
+        torch.testing.assert_close(raw, batch.take(rollout.values), atol=1e-4, rtol=0)
+
+    assert rollout.memory[0].abs().max() > 0.01
+    batch.run(compare, batch.valid_starts())
+
+
+@pytest.mark.parametrize("algo", ["ppo", "ppo_cma", "actor_critic"])
+@pytest.mark.parametrize(
+    "kwargs", [{}, {"scale": 1000}, {"scale": 0.001}, {"offset": 1000, "spread": 0.01}], ids=str
+)
+def test_any_scale_of_reward_or_observation_learns(algo, kwargs):
+    scaling = [f"env.kwargs.{key}={value}" for key, value in kwargs.items()]
+    size = ["steps=3e4"] if algo == "actor_critic" else ["steps=1e4", "algo.horizon=32"]
+    run = train(f"{TASKS}:Aim", f"algo={algo}", *size, *scaling)
+    # An untrained policy gets -1.6.
+    assert rlctl.evaluate(run, 50).mean_return / kwargs.get("scale", 1) > -0.4
+
+
+def test_the_actor_improves_when_q_is_exact():
+    learner = make_learner(f"{TASKS}:Bandit", "algo=actor_critic", "algo.entropy=0", "algo.lr=0.01")
+    iterate(learner, 2)
+    model, scale = learner.model, learner.model.value_scale
+    for _ in range(100):
+        with torch.no_grad():
+            model.value_head.weight.zero_()
+            model.value_head.bias.copy_(scale.to_standard(torch.tensor([0.0, 1.0])))
+        assert iterate(learner, 1)["value_loss"] < 1e-8
+    assert learner.episodes.means["episode_return"] > 0.75
+
+
+class TestPpoCma:
+    def learner(self, *overrides):
+        return make_learner("algo=ppo_cma", "env=Pendulum-v1", "algo.horizon=16", *overrides)
+
+    @pytest.mark.parametrize(
+        ("stage", "network"),
+        [("critic_step", "critic"), ("variance_step", "variance"), ("mean_step", "actor")],
+    )
+    def test_each_loss_moves_only_its_own_network(self, stage, network):
+        learner = self.learner()
+        iterate(learner, 2)
+        cma, groups = learner.algorithm, learner.model.networks()
+        before = {name: [p.detach().clone() for p in group] for name, group in groups.items()}
+        cma.fast[getattr(cma, stage)]()
+        moved = {name for name in groups if not all(map(torch.equal, groups[name], before[name]))}
+        assert moved == {network}
+
+    def test_the_variance_is_fitted_around_the_old_mean(self):
+        learner = self.learner("algo.lr=0.01", "algo.epochs=300", "algo.start_sd=0.2")
+        iterate(learner, 1)
+        learner.collect()
+        rollout = learner.rollout
+        # Only actions at exactly 0.5 are good. Around the new mean, their spread would be 0.
+        good = (torch.arange(rollout.slots) % 2).float()
+        rollout.observations[0].zero_()
+        rollout.action.real[:] = 0.5 * good[:, None]
+        rollout.reward[:], rollout.terminated[:] = good[:, None], True
+        learner.algorithm.update(np.random.default_rng(0))
+        policy, _ = learner.model.policy([acted(rollout.observations[0])[:1]], None, None)
+        assert policy.log_sd.exp().item() == pytest.approx(0.5, abs=0.05)
+        assert policy.mean.item() > 0.2
+
+    @pytest.mark.parametrize(("pretraining", "slack"), [(0, 1e-4), (1500, 0.05)])
+    def test_it_starts_at_the_set_mean_and_sd(self, pretraining, slack):
+        learner = self.learner("algo.start_mean=-1", "algo.start_sd=0.5", f"algo.pretrain_steps={pretraining}")
+        iterate(learner, 1)
+        policy, _ = learner.model.policy([acted(learner.rollout.observations[0])], None, None)
+        assert (policy.mean + 0.5).abs().max() < slack  # Pendulum's bounds are -2 and 2
+        assert (policy.log_sd.exp() - 0.25).abs().max() < slack
+
+    @pytest.mark.parametrize(
+        ("override", "reason"), [("env=CartPole-v1", "discrete"), ("network.memory=8", "memory")]
+    )
+    def test_what_cannot_work_is_refused(self, override, reason):
+        with pytest.raises(UsageError, match=f"{reason}.*algo=ppo"):
+            self.learner(override)
+
+    def test_unbounded_actions_are_refused(self):
+        with pytest.raises(UsageError, match=r"unbounded.*algo=ppo"):
+            self.learner("env.wrappers=[ClipAction]")
+
+    def test_the_papers_example(self):
+        example = load_module(f"{ROOT}/examples/cma_quadratic.py")
+        means, sds, _ = example.trace("ppo_cma")
+        widest = sds.max(1)
+        assert widest[0] == pytest.approx(0.25)
+        assert widest.max() > 0.3
+        assert widest[-1] < 0.1
+        assert np.linalg.norm(means[-1]) < 0.1
+
+
+def test_a_new_algorithm_and_a_new_encoder_are_one_file_each(tmp_path, monkeypatch):
+    monkeypatch.chdir(ROOT)
+    result = run_cli(
+        *("train", "--config-dir", "examples/extending", "algo=reinforce", "network=pooled"),
+        *(f"{TASKS}:Bandit", "env.kwargs.camera=12", "steps=8000", "algo.horizon=16"),
+        f"checkpoint.path={tmp_path}/run",
+    )
+    assert "pooled.py:pooled" in result.stdout, result.stderr
+    assert metrics(tmp_path / "run")[-1]["episode_return"] > 0.9

@@ -1,0 +1,128 @@
+"""Every kernel against torch's own result, on fresh inputs after the recording."""
+
+import math
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.nn import functional
+
+from rlctl.engine.program import Program
+
+
+def check(function, *inputs, tolerance=1e-5):
+    """Returns the operations that had no kernel."""
+    output = torch.empty_like(function(*inputs))
+    program = Program(lambda: output.copy_(function(*inputs)))
+    for tensor in inputs:
+        tensor.copy_(tensor.flatten()[torch.randperm(tensor.numel())].view(tensor.shape))
+    program()
+    torch.testing.assert_close(
+        output, function(*inputs), rtol=tolerance, atol=tolerance, equal_nan=True
+    )
+    return program.without_kernel
+
+
+def gradient_of(function):
+    def gradient(x, y):
+        x = x.detach().requires_grad_()
+        return torch.autograd.grad((function(x, y) * y).sum(), x)[0]
+
+    return gradient
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+DIFFERENTIABLE = {
+    "arithmetic": lambda x, y: (2 - x) * y / (y.abs() + 1) - x.square() + x.abs(),
+    "roots": lambda x, y: (x * x + 1).sqrt() + (x * x + 1).rsqrt() + (x * x + 1).log(),
+    "activations": lambda x, y: x.tanh() + x.sigmoid() + x.relu() + x.exp(),
+    "more activations": lambda x, y: functional.silu(x) + functional.leaky_relu(x),
+    "bounds": lambda x, y: x.clamp(-0.5, 0.5) + x.clamp(max=y) + x.maximum(y) + x.minimum(y),
+    "where": lambda x, y: torch.where((x > 0) & ~(y <= 0), x, 3 * x),
+    "softmax": lambda x, y: x.log_softmax(-1),
+    "means": lambda x, y: x * x.mean(0) + x.mean(1, keepdim=True) + x.mean(),
+    "pieces": lambda x, y: torch.cat([x[:, 3:], x[:, :3]], 1) * torch.stack([x[0]] * len(x)),
+}
+
+
+@pytest.mark.parametrize("name", DIFFERENTIABLE)
+@pytest.mark.parametrize("order", [lambda f: f, gradient_of], ids=["value", "gradient"])
+def test_functions_and_gradients_have_kernels_that_match_torch(name, order):
+    assert not check(order(DIFFERENTIABLE[name]), torch.randn(5, 19), torch.randn(5, 19))
+
+
+@pytest.mark.parametrize("name", ["exp", "tanh", "sigmoid", "relu", "log"])
+def test_extreme_numbers(name):
+    extremes = [0, 1e-20, 1e-4, 0.3, 9, 50, 87, 100, 1e30, math.inf, math.nan]
+    x = torch.tensor(extremes + [-each for each in extremes])
+    output = torch.empty_like(x)
+    Program(lambda: output.copy_(getattr(torch, name)(x)))()
+    expected = getattr(torch, name)(x)
+    torch.testing.assert_close(output, expected, rtol=1e-6, atol=1e-37, equal_nan=True)
+
+
+@given(st.integers(1, 40), st.integers(1, 40), st.integers(1, 70), st.booleans(), st.booleans())
+def test_matrix_products_of_any_shape_and_layout(rows, depth, columns, flip_left, flip_right):
+    left = torch.randn(depth, rows).t() if flip_left else torch.randn(rows, depth)
+    right = torch.randn(columns, depth).t() if flip_right else torch.randn(depth, columns)
+    assert not check(torch.addmm, torch.randn(columns), left, right, tolerance=1e-4)
+
+
+@given(st.lists(st.integers(1, 37), min_size=1, max_size=3), st.data())
+def test_reductions_over_any_axes(shape, data):
+    order = data.draw(st.permutations(range(len(shape))))
+    axes = data.draw(st.lists(st.sampled_from(order), min_size=1, unique=True))
+    reduce = data.draw(st.sampled_from([torch.sum, torch.amax, torch.amin]))
+    dtype = data.draw(st.sampled_from([torch.float64, torch.int64]))
+    assert not check(lambda x: reduce(x.permute(order), axes), (9 * torch.randn(shape)).to(dtype))
+
+
+def test_argmax_takes_the_first_of_equals():
+    assert not check(lambda x: x.argmax(-1), torch.randint(3, (50, 7)).float())
+
+
+def test_rows_are_chosen_by_the_current_index():
+    table, index = torch.randn(9, 5), torch.arange(9)
+    assert not check(lambda t, i: t.index_select(0, i[:4]), table, index)
+    assert not check(lambda t, i: torch.zeros(9, 5).index_copy_(0, i[:4], t[:4]), table, index)
+
+
+def test_torch_does_what_has_no_kernel():
+    def function(image, weight):
+        return functional.conv2d(image.tanh(), weight).cumsum(0).relu()
+
+    left_over = check(function, torch.randn(2, 3, 8, 8), torch.randn(4, 3, 3, 3))
+    assert left_over == {"convolution", "cumsum"}
+    assert check(torch.mm, torch.randn(200, 200), torch.randn(200, 200), tolerance=1e-4) == {"mm"}
+
+
+def test_recording_leaves_no_trace():
+    counter = torch.zeros(3)
+    program = Program(lambda: counter.add_(1).mul_(2))
+    assert counter.tolist() == [0, 0, 0]
+    program()
+    program()
+    assert counter.tolist() == [6, 6, 6]
+
+
+def test_a_temporary_that_is_changed_in_place_starts_afresh_each_time():
+    x, total = torch.ones(3), torch.zeros(3)
+    program = Program(lambda: total.copy_(torch.zeros(3).add_(x)))
+    program()
+    program()
+    assert total.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [(lambda x: x.add_(1 if x.sum() > 0 else 2), "branch"), (torch.Tensor.normal_, "random")],
+)
+def test_what_cannot_be_replayed_is_refused(function, message):
+    x = torch.ones(3)
+    with pytest.raises(TypeError, match=message):
+        Program(lambda: function(x))

@@ -1,0 +1,75 @@
+"""Whole iterations on each engine against eager torch, with schedules on."""
+
+import numpy as np
+import pytest
+import torch
+
+import rlctl
+from rlctl.engine.program import Program
+from tests.support import TESTS, Notices, make_learner, metrics, resume, same_weights, train, weights
+
+EVERYTHING = f"env={TESTS}/algos/tasks.py:Everything"
+SMALL = ("steps=500", "env.num_envs=4", "algo.horizon=24")
+FEW_STEPS = ("algo.epochs=2", "algo.minibatch=40")
+CASES = {
+    "ppo": ("env=CartPole-v1", *FEW_STEPS, "algo.schedule.clip={shape: cosine, final: 0.1}"),
+    "ppo with every option": (
+        *(EVERYTHING, *FEW_STEPS, "env.streams.bonus={weight: 0.3, gamma: 0.5}"),
+        *("network.memory=8", "algo.sequence=5", "algo.ratio=per_component"),
+        *("algo.variance=network", "algo.value_clip=0.1", "algo.schedule.value_clip.final=0.1"),
+        *("algo.noise_correlation=0.8", "algo.schedule.noise_correlation.steps=400"),
+    ),
+    "ppo with a camera": (EVERYTHING, *FEW_STEPS, "env.kwargs.camera=24", "algo.lr=1e-4"),
+    "ppo_cma": ("algo=ppo_cma", "env=Pendulum-v1", *FEW_STEPS, "algo.history=2"),
+    "actor_critic": ("algo=actor_critic", "env=CartPole-v1", "algo.lr=0.01"),
+}
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
+@pytest.mark.parametrize("case", CASES)
+def test_the_engine_agrees_with_eager(case, device):
+    common = (*CASES[case], *SMALL, "network.precision=float32")
+    fast, eager = train(*common, f"device={device}"), train(*common, "engine=eager")
+    for name, expected in weights(eager).items():
+        np.testing.assert_allclose(weights(fast)[name], expected, rtol=2e-3, atol=2e-4, err_msg=name)
+    assert len(metrics(fast)) >= 5
+    for ours, theirs in zip(metrics(fast), metrics(eager), strict=True):
+        assert ours == pytest.approx(theirs, rel=5e-3, abs=5e-3)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        ("env=CartPole-v1",),
+        ("env=Pendulum-v1",),
+        ("env=Pendulum-v1", "algo=ppo_cma"),
+        ("env=CartPole-v1", "algo=actor_critic"),
+        ("env=Pendulum-v1", "algo=actor_critic"),
+        CASES["ppo with every option"],
+    ],
+)
+def test_small_networks_leave_nothing_to_torch(overrides, monkeypatch):
+    programs, build = [], Program.__init__
+    monkeypatch.setattr(Program, "__init__", lambda *args: programs.append(args[0]) or build(*args))
+    make_learner(*overrides).close()
+    assert len(programs) >= 4
+    assert set().union(*(program.without_kernel for program in programs)) <= {"mm", "addmm"}
+
+
+@needs_gpu
+@pytest.mark.parametrize("algo", ["ppo", "ppo_cma", "actor_critic"])
+def test_a_gpu_run_with_a_camera_resumes_exactly_and_moves_between_devices(algo):
+    task = (EVERYTHING, "env.kwargs={camera: 64, smooth: true}", f"algo={algo}", *SMALL)
+    run = train(*task, "device=auto", "checkpoint.every=200", "eval.every=300", "eval.episodes=3")
+    earlier = sorted(run.glob("checkpoints/step-*.ckpt"))[0]
+    notices = Notices()
+    assert same_weights(run, resume(earlier, display=notices))
+    assert not any("not exact" in message for message in notices.messages)
+
+    on_cpu, on_gpu = (rlctl.evaluate(run, 3, overrides={"device": d}) for d in ("cpu", "cuda"))
+    assert on_gpu.returns == pytest.approx(on_cpu.returns, abs=1e-2)
+    assert rlctl.evaluate(run, 3, sample=True).returns != on_gpu.returns
+    resume(run, "steps=700", "device=cpu", display=notices)
+    assert "it ran on cuda, cuda-graph engine, 1 thread, bfloat16" in notices.messages[-1]
+    assert metrics(resume(run, "steps=900", "device=cuda"))[-1]["step"] >= 900
