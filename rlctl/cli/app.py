@@ -1,16 +1,20 @@
 """The commands' options and help, and the exit status."""
 
+import errno
 import sys
+import traceback
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from rlctl.errors import RlctlError, Stopped
 
+MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
+
 app = typer.Typer(
-    help="Train, resume, evaluate and export on-policy RL agents. Start with: rlctl train",
+    help="Train, compare, evaluate and export on-policy RL agents. Start with: rlctl train",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -52,6 +56,7 @@ def train(context: typer.Context) -> None:
     rlctl train env=pong                            a preset
     rlctl train network.memory=64 env.workers=auto  an LSTM; envs on all cores
     rlctl train -m algo.lr=3e-4,1e-3 seed=0,1,2     a sweep of six runs
+    rlctl train -m seed=0,1 hydra/launcher=joblib   on all cores
     rlctl train checkpoint.path=runs/first          choose the run folder
 
     \b
@@ -68,12 +73,19 @@ def train(context: typer.Context) -> None:
 
 
 @app.command()
-def resume(path: Run, overrides: Overrides = None, trust: Trust = False) -> None:
+def resume(
+    path: Annotated[
+        Path, typer.Argument(metavar="PATH", help="A run or sweep folder, or a checkpoint file.")
+    ],
+    overrides: Overrides = None,
+    trust: Trust = False,
+) -> None:
     """Go on with a stopped run or sweep, exactly where it was.
 
     \b
     rlctl resume runs/arm
     rlctl resume runs/arm steps=2e6     extend it to two million steps in all
+    rlctl resume runs/grid              the jobs of a sweep that are not finished
     """
     from rlctl.cli import training
 
@@ -135,11 +147,52 @@ def export(
     export_policy(path, output, format and format.value, best, trust)
 
 
+@app.command()
+def report(
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="PATH...", help="Runs, sweeps, or folders of them.")
+    ],
+    json: Json = False,
+    plot: Annotated[
+        Path | None, typer.Option(help="Draw the learning curves, as .png, .svg or .pdf.")
+    ] = None,
+) -> None:
+    """Compare runs by the settings that differ, over their seeds.
+
+    \b
+    rlctl report runs/grid                      also while it runs
+    rlctl report runs/a runs/b --plot curves.png
+    """
+    from rlctl.cli import reporting
+
+    reporting.report(paths, json, plot)
+
+
 def main() -> None:
     try:
         app(prog_name="rlctl")
     except RlctlError as error:
-        typer.secho(f"Error: {error}", err=True, fg="red")
-        sys.exit(error.exit_status)
+        _fail(str(error), error.exit_status)
+    except OSError as error:
+        if error.errno not in MACHINE_FAULTS and not _is_ours(error):
+            raise  # a fault in the user's env, which gets its traceback
+        _fail(": ".join(str(part) for part in (error.filename, error.strerror) if part), 1)
     except Stopped as stop:
         sys.exit(128 + stop.signal_number)
+
+
+def _is_ours(error: OSError) -> bool:
+    """The system refused a file to rlctl itself, with none of the user's code on the way."""
+    frames = traceback.walk_tb(error.__traceback__)
+    packages = {frame.f_globals["__name__"].partition(".")[0] for frame, _ in frames}
+    return bool(error.strerror) and packages <= {
+        *sys.stdlib_module_names,
+        "rlctl",
+        "typer",
+        "click",
+    }
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    typer.secho(f"Error: {message}", err=True, fg="red")
+    sys.exit(status)

@@ -3,12 +3,16 @@
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from hydra.types import RunMode
 
 from rlctl import machine
-from rlctl.config.arguments import as_values, for_hydra
-from rlctl.config.compose import as_data, run_hydra
+from rlctl.config.arguments import read_arguments
+from rlctl.config.compose import Composer, answer, as_data
+from rlctl.config.overrides import as_values
 from rlctl.runs import display
+from rlctl.runs.job import SWEEP_FILE
 from rlctl.training.settings import resolve
 
 if TYPE_CHECKING:
@@ -16,24 +20,33 @@ if TYPE_CHECKING:
 
 
 def train(typed: Sequence[str]) -> None:
-    configs: list[dict[str, Any]] = []
-    run_hydra(for_hydra(typed), lambda config: configs.append(as_data(config)))
-    for config in configs:  # none for flags such as --cfg
-        _train_one(config)
+    arguments = read_arguments(typed)
+    if arguments.is_question:
+        answer(arguments)
+        return
+    composer = Composer(arguments)
+    config = None if "--multirun" in arguments.flags else composer.compose(arguments.overrides)
+    if config is None or config.hydra.mode == RunMode.MULTIRUN:
+        from rlctl.sweeps.start import start_sweep
+
+        start_sweep(composer, arguments.overrides)
+        return
+    settings = resolve(as_data(config))
+    from rlctl.training import launch
+
+    _sign_off(launch.train(settings, display.for_stdout(), machine.cores()))
 
 
 def resume(path: Path, typed: Sequence[str], trusted: bool) -> None:
+    if (path / SWEEP_FILE).exists():
+        from rlctl.sweeps.resume import resume_sweep
+
+        resume_sweep(path, typed, trusted)
+        return
     overrides = as_values(typed)
     from rlctl.training import launch
 
     _sign_off(launch.resume(path, overrides, display.for_stdout(), machine.cores(), trusted))
-
-
-def _train_one(config: dict[str, Any]) -> None:
-    settings = resolve(config)
-    from rlctl.training import launch
-
-    _sign_off(launch.train(settings, display.for_stdout(), machine.cores()))
 
 
 def _sign_off(result: "Result") -> None:

@@ -1,132 +1,91 @@
-"""Reads overrides as users type them, and spells them as Hydra needs."""
+"""Splits the command line of `rlctl train` into Hydra's flags and the overrides."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
-
-from hydra.core.config_store import ConfigStore
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException
+from typing import NamedTuple
 
 from rlctl.config import presets
+from rlctl.config.overrides import as_values
 from rlctl.errors import UsageError, suggestion
 
-FOLDER_FLAGS = ("--config-dir", "-cd", "--config-path", "-cp")
-FLAGS_WITH_VALUES = (*FOLDER_FLAGS, "--config-name", "-cn", "--cfg", "-c", "--package", "-p")
-OPEN_MAPPINGS = ("env.kwargs", "env.streams", "algo.schedule", "network.encoders")
-# Paths and ids: as typed, whatever Hydra's grammar would make of them.
-TEXT_KEYS = ("checkpoint.path", "init_from", "env.id", "env.heuristic")
+__all__ = ["Arguments", "as_values", "read_arguments"]
+
+SHORT_FLAGS = {
+    "-m": "--multirun",
+    "-r": "--run",
+    "-c": "--cfg",
+    "-p": "--package",
+    "-i": "--info",
+    "-cd": "--config-dir",
+    "-cp": "--config-path",
+    "-cn": "--config-name",
+}
+FLAGS_WITH_VALUES = ("--cfg", "--package", "--config-dir", "--config-path", "--config-name")
+QUESTIONS = ("--cfg", "--info", "--hydra-help", "--version")
+FLAGS = {*SHORT_FLAGS.values(), *QUESTIONS, "--resolve"}
+INFO_TOPICS = ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath")
 
 
 class Arguments(NamedTuple):
-    flags: list[str]
-    overrides: list[str]
+    flags: dict[str, str]  # by their long names; "" for one with no value
+    overrides: list[str]  # as typed
 
     @property
-    def multirun(self) -> bool:
-        return "-m" in self.flags or "--multirun" in self.flags
+    def is_question(self) -> bool:
+        """Hydra is to print something, and nothing trains."""
+        return any(flag in self.flags for flag in QUESTIONS)
+
+    @property
+    def folders(self) -> list[Path]:
+        """Where config files are looked for, in order."""
+        main, extra = self.flags.get("--config-path", presets.CONF), self.flags.get("--config-dir")
+        return [Path(main), *([Path(extra)] if extra else [])]
 
 
-def for_hydra(typed: Sequence[str]) -> Arguments:
-    """Hydra's parser fails on a flag between two overrides, so they come apart."""
-    flags, overrides, folders = [], [], [presets.CONF]
-    words = iter(typed)
-    for word in words:
-        flag, equals, value = word.partition("=")
+def read_arguments(typed: Sequence[str]) -> Arguments:
+    """Unlike Hydra's parser, this takes a flag between two overrides."""
+    flags, overrides, words = {}, [], list(typed)
+    while words:
+        word = words.pop(0)
         if not word.startswith("-"):
             overrides.append(word)
-        elif flag in FLAGS_WITH_VALUES:
-            value = value if equals else next(words, "")
-            if flag in FOLDER_FLAGS:
-                folders.append(Path(value).expanduser().resolve())
-                presets.check_user_folder(folders[-1])
-                value = str(folders[-1])
-            flags += [flag, value]
-        else:
-            flags.append(word)
-    if flags[-1:] in (["--info"], ["-i"]) and overrides and "=" not in overrides[-1]:
-        flags.append(overrides.pop())
-    arguments = Arguments(flags, [])
-    for override in overrides:
-        arguments.overrides.append(_spelt(override, folders, arguments.multirun))
-    ids = [each for each in arguments.overrides if each.startswith("env.id=")]
-    atari = ids and all(map(_is_atari, ids[-1].removeprefix("env.id=").split(",")))
-    if atari and not any(re.match(r"\+?(env|experiment)=", each) for each in arguments.overrides):
-        arguments.overrides.insert(0, "env=atari")
-    return arguments
+            continue
+        flag, equals, value = word.partition("=")
+        flag = SHORT_FLAGS.get(flag, flag)
+        if flag not in FLAGS:
+            raise _unknown_flag(flag)
+        has_topic = flag == "--info" and words and words[0] in INFO_TOPICS
+        if not equals and words and (flag in FLAGS_WITH_VALUES or has_topic):
+            value = words.pop(0)
+        if flag in FLAGS_WITH_VALUES and not value:
+            raise UsageError(f"{flag} needs a value.")
+        if flag in ("--config-dir", "--config-path"):
+            if flag in flags:
+                raise UsageError(f"Give {flag} once: Hydra reads one such folder.")
+            value = str(Path(value).expanduser().resolve())
+        flags[flag] = value
+    _check_flags(flags)
+    return Arguments(flags, overrides)
 
 
-def as_values(typed: Sequence[str]) -> dict[str, Any]:
-    """Overrides for a saved config, which Hydra does not compose again."""
-    values = {}
-    for override in typed:
-        key, value = _halves(override)
-        key = {"env": "env.id", "algo": "algo.name", "network": "network.encoder"}.get(key, key)
-        try:
-            parsed = OverridesParser.create().parse_override(f"{key}={_text(key, value, False)}")
-        except HydraException:
-            raise unreadable(override) from None
-        if parsed.is_sweep_override():
-            raise UsageError(f"{override} is a sweep, which only rlctl train -m can run.")
-        values[parsed.key_or_group] = parsed.value()
-    return values
+def _unknown_flag(flag: str) -> UsageError:
+    key = flag.lstrip("-").replace("-", "_")
+    if key in presets.known_keys():
+        return UsageError(f"There is no flag {flag}. Write a setting as {key}=VALUE.")
+    return UsageError(f"There is no flag {flag}. {suggestion(flag, FLAGS)}")
 
 
-def unreadable(override: str) -> UsageError:
-    return UsageError(
-        f"Cannot read {override}. Put a value with spaces or symbols in quotes: \"key='a b'\"."
-    )
-
-
-def _halves(override: str) -> tuple[str, str]:
-    key, equals, value = override.partition("=")
-    if not equals and not key.startswith("~"):
-        raise UsageError(f"Write {override} as key=value, as in env=Pendulum-v1 or steps=1e6.")
-    return key, value
-
-
-def _spelt(override: str, folders: Sequence[Path], multirun: bool) -> str:
-    key, value = _halves(override)
-    if key.lstrip("+") in presets.GROUPS:
-        return _group_choice(key.lstrip("+"), value, folders, multirun)
-    if f"{key.lstrip('+')}.".startswith(tuple(f"{name}." for name in OPEN_MAPPINGS)):
-        override = f"++{override.lstrip('+')}"
-    elif key in TEXT_KEYS:
-        override = f"{key}={_text(key, value, multirun)}"
-    try:
-        OverridesParser.create().parse_override(override)
-    except HydraException:
-        raise unreadable(override) from None
-    return override
-
-
-def _group_choice(group: str, value: str, folders: Sequence[Path], multirun: bool) -> str:
-    known = presets.options(group, folders)
-    choices = value.split(",") if multirun else [value]
-    others = [choice for choice in choices if choice not in known]
-    if not others or value == "null" or re.fullmatch(r"(glob|choice)\(.*\)", value):
-        return f"{group}={value}"
-    if group != "env" or ("," in value and not multirun and ":" not in value):
-        hint = "Add -m to sweep." if "," in others[0] else suggestion(others[0], known)
-        raise UsageError(f"There is no {group} called {others[0]}. {hint}")
-    if others == choices and len({_is_atari(choice) for choice in choices}) == 1:
-        return f"env.id={_text('env.id', value, multirun)}"
-    # One sweep cannot set two keys, so ids among presets become presets too.
-    for choice in others:
-        name = choices[choices.index(choice)] = re.sub(r"[^\w-]", "_", choice)
-        node = {"defaults": ["atari"] * _is_atari(choice) + ["_self_"], "env": {"id": choice}}
-        ConfigStore.instance().store(name, node, group="env", package="_global_")
-    return f"env={','.join(choices)}"
-
-
-def _is_atari(env: str) -> bool:
-    return "ALE/" in env or "NoFrameskip-v" in env
-
-
-def _text(key: str, value: str, multirun: bool) -> str:
-    if key not in TEXT_KEYS or value == "null" or value.startswith(("'", '"')):
-        return value
-    parts = value.split(",") if multirun and key != "checkpoint.path" else [value]
-    return ",".join(QuotedString(part, Quote.single).with_quotes() for part in parts)
+def _check_flags(flags: dict[str, str]) -> None:
+    if flags.get("--cfg", "job") not in ("job", "hydra", "all"):
+        raise UsageError("--cfg takes job, hydra or all, as in: rlctl train --cfg job")
+    modes = [flag for flag in ("--run", "--multirun", "--cfg", "--info") if flag in flags]
+    if len(modes) > 1:
+        raise UsageError(f"{' and '.join(modes)} do not go together. Leave one out.")
+    for flag in {"--resolve", "--package"} & flags.keys():
+        if "--cfg" not in flags:
+            raise UsageError(f"{flag} goes with --cfg job.")
+    for flag in {"--config-dir", "--config-path"} & flags.keys():
+        if not Path(flags[flag]).is_dir():
+            raise UsageError(f"There is no config folder {flags[flag]}.")
+    if "--config-dir" in flags:
+        presets.check_user_folder(Path(flags["--config-dir"]))

@@ -1,63 +1,111 @@
-"""Hands the command line to Hydra, and puts its errors in plain words."""
+"""Has Hydra compose a config, and puts its errors in plain words."""
 
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import hydra
-import yaml
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.utils import create_config_search_path
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import JobRuntime, setup_globals
 from hydra.errors import HydraException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from rlctl.config import presets
-from rlctl.config.arguments import Arguments, for_hydra
+from rlctl.config.arguments import Arguments, read_arguments
+from rlctl.config.files import use_own_reader
+from rlctl.config.overrides import for_hydra
 from rlctl.errors import UsageError, suggestion
+from rlctl.schema import flattened, overridden
 
 
-def run_hydra(arguments: Arguments, job: Callable[[DictConfig], Any]) -> None:
-    """Calls `job` with each composed config. Only `hydra.main` can sweep, and it reads argv."""
-    argv, sys.argv = sys.argv, ["rlctl train", *arguments.flags, *arguments.overrides]
+class Composer:
+    """What `hydra.main` does before a job, without making its folders."""
+
+    def __init__(self, arguments: Arguments) -> None:
+        use_own_reader()
+        setup_globals()
+        hydra.version.setbase("1.3")
+        JobRuntime().set("name", "rlctl")
+        self.folders, self.name = arguments.folders, arguments.flags.get("--config-name", "config")
+        search_path = create_config_search_path(f"file://{self.folders[0]}")
+        for folder in self.folders[1:]:
+            search_path.prepend("command-line", f"file://{folder}", anchor="schema")
+        self.loader = ConfigLoaderImpl(search_path)
+
+    def compose(self, typed: Sequence[str]) -> DictConfig:
+        with plain_errors():
+            overrides = for_hydra(typed, self.folders)
+            config = self.loader.load_configuration(self.name, overrides, RunMode.RUN)
+            has_preset = config.hydra.runtime.choices.get("env", True)
+            env = str(OmegaConf.select(config, "env.id"))
+        if not has_preset and ("ALE/" in env or "NoFrameskip-v" in env) and "env=null" not in typed:
+            # An id in a config file has to outlast the preset's own.
+            return self.compose(["env=atari", *typed, f"env.id={env}"])
+        return config
+
+
+def as_data(config: DictConfig, default_path: str = "hydra.run.dir") -> dict[str, Any]:
+    """The run's own settings, with every interpolation resolved."""
+    HydraConfig.instance().set_config(config)  # for ${hydra:...}
+    with plain_errors():
+        own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+        data: Any = OmegaConf.to_container(own, resolve=True, throw_on_missing=True)
+        folder = OmegaConf.select(config, default_path)
+    if folder != "." and flattened(data).get("checkpoint.path") is None:
+        return overridden(data, {"checkpoint.path": folder})  # Hydra's users name it this way
+    return dict(data)
+
+
+def compose(*typed: str) -> dict[str, Any]:
+    """The config that `rlctl train` would make of these arguments, for use from Python."""
+    arguments = read_arguments(typed)
+    return as_data(Composer(arguments).compose(arguments.overrides))
+
+
+def answer(arguments: Arguments) -> None:
+    """Lets Hydra print what `--cfg`, `--info` and their like ask for."""
+    applied = Composer(arguments).compose(arguments.overrides).hydra.overrides
+    flags = [word for pair in arguments.flags.items() for word in pair if word]
+    overrides: Any = OmegaConf.to_container(applied)
+    argv, sys.argv = sys.argv, ["rlctl train", *overrides["hydra"], *overrides["task"], *flags]
     os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, and leave the reporting to us
     try:
         with plain_errors():
-            hydra.main(str(presets.CONF), "config", version_base="1.3")(job)()
+            hydra.main(str(presets.CONF), "config", version_base="1.3")(as_data)()
     finally:
         sys.argv = argv
-
-
-def as_data(config: DictConfig) -> dict[str, Any]:
-    data: Any = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-    return {key: value for key, value in data.items() if key != "hydra"}
-
-
-def compose(*overrides: str) -> dict[str, Any]:
-    """The config that `rlctl train` would make of these overrides, for use from Python."""
-    with plain_errors(), hydra.initialize_config_dir(str(presets.CONF), version_base="1.3"):
-        return as_data(hydra.compose("config", for_hydra(overrides).overrides))
 
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
     try:
         yield
-    except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        place = f"{mark.name}, line {mark.line + 1}" if mark else "A config file"
-        raise UsageError(f"{place}: {error.problem}.") from None
     except (HydraException, OmegaConfBaseException) as error:
-        raise UsageError(_reworded(str(error) or str(error.__cause__))) from None
+        raise UsageError(_reworded(error)) from None
 
 
-def _reworded(message: str) -> str:
+def _reworded(error: Exception) -> str:
+    message = str(error) or str(error.__cause__)
     if wrong := re.match(r"Could not override '([^']*)'", message):
         key, known = wrong[1], presets.known_keys()
         if known.get(key):
             return f"{key} is not a setting of this algorithm. algo={known[key]} has it."
-        return f"There is no setting {key}. {suggestion(key, known)}"
-    if ambiguous := re.match(r"Ambiguous value for argument '(.*)'", message):
-        return f"{ambiguous[1]} has several values. Add -m to sweep, or write a list as [a,b]."
-    return re.split(r"\n\s*(?:Config search path|full_key|See https)", message)[0].strip()
+        hint = "--cfg hydra lists Hydra's." if key.startswith("hydra") else suggestion(key, known)
+        return f"There is no setting {key}. {hint}"
+    if missing := re.search(r"Could not find '(.*)/([^/]*)'", message):
+        presets.check_plugin(missing[2])
+        options = getattr(error, "options", None)
+        hint = suggestion(missing[2], options) if options else "Is its --config-dir given?"
+        return f"There is no {missing[1]} called {missing[2]}. {hint}"
+    if message.startswith("Error merging override"):
+        message += f": {error.__cause__}"
+    brief = re.split(r"\n\s*(?:Config search path|full_key|See https)", message)[0]
+    setting = getattr(error, "full_key", None)
+    return f"{setting}: " * bool(setting) + " ".join(brief.split())

@@ -7,9 +7,15 @@ from typing import Any
 import yaml
 
 from rlctl.errors import UsageError
+from rlctl.imports import require
 from rlctl.schema import flattened
 
 GROUPS = ("algo", "network", "env", "experiment")
+PLUGINS = {
+    "joblib": "hydra_joblib_launcher",
+    "submitit": "hydra_submitit_launcher",
+    "optuna": "hydra_optuna_sweeper",
+}
 _PACKAGE = Path(__file__).parents[1]
 # A wheel holds conf/ inside the package; a checkout holds it beside.
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"
@@ -23,16 +29,24 @@ def options(group: str, folders: Sequence[Path]) -> list[str]:
 
 
 def check_user_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        raise UsageError(f"There is no config folder {folder}.")
+    """Refuses the files that Hydra would pass over in silence."""
     if folder.resolve() == CONF.resolve():
         return
     for group in GROUPS:
+        for file in (folder / group).glob("*.yml"):
+            raise UsageError(f"Hydra reads only .yaml files. Rename {file}.")
         for name in set(options(group, [folder])) & set(options(group, [CONF])):
             raise UsageError(
                 f"{folder / group / name}.yaml has the name of a packaged preset, so Hydra would "
                 "ignore it. Rename it."
             )
+
+
+def check_plugin(name: str) -> None:
+    """Names the extra that a launcher or sweeper comes with, if it is missing."""
+    extra = name.partition("_")[0]
+    if extra in PLUGINS:
+        require(f"hydra_plugins.{PLUGINS[extra]}", extra=extra, purpose=name)
 
 
 def known_keys() -> dict[str, str | None]:

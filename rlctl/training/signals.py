@@ -9,9 +9,11 @@ from types import FrameType
 
 from rlctl.errors import Stopped
 
+STOPS = (signal.SIGINT, signal.SIGTERM)
+
 
 class Signals:
-    numbers: tuple[int, ...] = (signal.SIGINT, signal.SIGTERM)
+    numbers: tuple[int, ...] = STOPS  # a job under submitit adds the signal to requeue
 
     def __init__(self) -> None:
         self.received: int | None = None
@@ -26,6 +28,10 @@ class Signals:
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
+            # A run that ends before it can act on a signal must not hide it from its sweep.
+            outer = getattr(before.get(signal.SIGINT), "__self__", None)
+            if isinstance(outer, Signals):
+                outer.received = self.received or outer.received
 
     @contextmanager
     def interruptible(self) -> Iterator[None]:
@@ -39,9 +45,10 @@ class Signals:
             self._at_once = False
 
     def _handle(self, number: int, _: FrameType | None) -> None:
-        if self.received and number == signal.SIGINT:
+        if self.received == number == signal.SIGINT:
             os._exit(128 + number)  # every write is atomic, so the files stay sound
-        self.received = self.received or number
+        if not self.received or number not in STOPS:  # a request to requeue may follow SIGTERM
+            self.received = number
         if self._at_once:
             self._at_once = False
             raise Stopped(number)

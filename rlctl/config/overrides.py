@@ -1,0 +1,83 @@
+"""Reads overrides as users type them, and spells them as Hydra needs."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override, Quote, QuotedString
+from hydra.errors import HydraException
+
+from rlctl.config import presets
+from rlctl.errors import UsageError, suggestion
+
+OPEN_MAPPINGS = ("env.kwargs", "env.streams", "algo.schedule", "network.encoders")
+# Paths and ids: as typed, whatever Hydra's grammar would make of them.
+TEXT_KEYS = ("checkpoint.path", "init_from", "env", "env.id", "env.heuristic")
+# The setting that a group's name stands for, where there is no preset to compose.
+GROUP_KEYS = {"env": "env.id", "algo": "algo.name", "network": "network.encoder"}
+
+
+def parsed(override: str, *, sweeping: bool = False) -> Override:
+    """Reads one override. What Hydra's grammar cannot read, such as `é` or `=`, is text."""
+    key, equals, value = override.partition("=")
+    if not equals and not key.startswith("~"):
+        raise UsageError(f"Write {override} as key=value, as in env=Pendulum-v1 or steps=1e6.")
+    name = key.lstrip("+")
+    if name in presets.GROUPS:
+        key = name
+    elif f"{name}.".startswith(tuple(f"{mapping}." for mapping in OPEN_MAPPINGS)):
+        key = f"++{name}"
+    parts = value.split(",") if sweeping and name != "checkpoint.path" else [value]
+    text = ",".join(QuotedString(part, Quote.single).with_quotes() for part in parts)
+    is_syntax = re.fullmatch(r"null|['\"].*|(glob|choice)\(.*\)", value)
+    spellings = [text] if name in TEXT_KEYS and not is_syntax else [value]
+    if not re.match(r"[\[{'\"]|(range|interval|tag|choice|int)\(", value):
+        spellings.append(text)
+    for spelling in spellings:
+        try:
+            return OverridesParser.create().parse_override(f"{key}={spelling}" if equals else key)
+        except HydraException:
+            continue
+    raise UsageError(
+        f"Cannot read {override}. Close its brackets, and put text inside them in quotes: "
+        "\"key=['a b','c']\"."
+    )
+
+
+def for_hydra(typed: Sequence[str], folders: Sequence[Path]) -> list[str]:
+    """The overrides of one run."""
+    return [_spelt(_single(each), folders) for each in typed]
+
+
+def as_values(typed: Sequence[str]) -> dict[str, Any]:
+    """Overrides for a saved config, which Hydra does not compose again."""
+    values = {}
+    for override in map(parsed, typed):
+        if override.is_sweep_override():
+            raise UsageError(f"{override.input_line} is a sweep: only rlctl train -m runs one.")
+        if override.is_delete():
+            raise UsageError(f"A saved setting cannot be removed, as in {override.input_line}.")
+        values[GROUP_KEYS.get(override.key_or_group, override.key_or_group)] = override.value()
+    return values
+
+
+def _single(typed: str) -> Override:
+    override = parsed(typed)
+    is_list_of_ids = re.fullmatch(r"env(\.id)?=[^:'\"]*,[^:]*", typed)
+    if override.is_sweep_override() or is_list_of_ids:
+        raise UsageError(f"{typed} has several values. Add -m to sweep, or write a list as [a,b].")
+    return override
+
+
+def _spelt(override: Override, folders: Sequence[Path]) -> str:
+    group, choice = override.key_or_group, override.value()
+    if group not in presets.GROUPS or choice is None:
+        return str(override.input_line)
+    known, value = presets.options(group, folders), override.get_value_element_as_str()
+    if str(choice) in known:
+        return f"{group}={value}"
+    if group == "env":
+        return f"env.id={value}"
+    raise UsageError(f"There is no {group} called {choice}. {suggestion(str(choice), known)}")

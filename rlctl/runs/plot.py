@@ -1,0 +1,79 @@
+"""A report's learning curves."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rlctl.errors import UsageError
+from rlctl.imports import require
+from rlctl.runs.files import replacing
+from rlctl.runs.report import Group, label
+from rlctl.runs.status import read_rows
+
+FORMATS = (".png", ".svg", ".pdf")
+POINTS = 200
+MOST_CURVES = 10  # in a panel: as many as there are colours
+Array = NDArray[np.float64]
+
+
+def plot(groups: Sequence[Group], file: Path) -> None:
+    """One panel for each env, since their returns have no common scale."""
+    if file.suffix.lower() not in FORMATS or file.is_dir():
+        raise UsageError(f"--plot {file} must name a .png, .svg or .pdf file.")
+    matplotlib = require("matplotlib", extra="plot", purpose="--plot")
+    from matplotlib.figure import Figure
+
+    by_env: dict[str, list[Group]] = {}
+    for group in groups:
+        by_env.setdefault(str(group.runs[0].config.get("env.id")), []).append(group)
+    columns = math.ceil(math.sqrt(len(by_env)))
+    rows = math.ceil(len(by_env) / columns)
+    with matplotlib.rc_context({"text.parse_math": False}), replacing(file) as draft:
+        figure = Figure((6.4 * columns, 4.4 * rows), dpi=130, layout="constrained")
+        for number, (env, same) in enumerate(sorted(by_env.items()), 1):
+            _draw(figure.add_subplot(rows, columns, number), env, same)
+        figure.savefig(draft)
+
+
+def curves(group: Group) -> tuple[Array, Array]:
+    """Steps, and each counted run's return at them, over the span that all of them cover."""
+    runs = [
+        [(row["step"], row["episode_return"]) for row in rows if row["episode_return"] is not None]
+        for rows in (read_rows(run.folder) for run in group.counted)
+    ]
+    points = [np.array(run, float) for run in runs if run]
+    first = max((each[0, 0] for each in points), default=1)
+    last = min((each[-1, 0] for each in points), default=0)
+    steps = np.linspace(first, last, POINTS * bool(first <= last))
+    return steps, np.array([np.interp(steps, *each.T) for each in points])
+
+
+def _draw(axes: Any, env: str, groups: Sequence[Group]) -> None:
+    from matplotlib.ticker import EngFormatter
+
+    for group in groups[:MOST_CURVES]:
+        steps, returns = curves(group)
+        if not len(steps):
+            continue
+        mean, count = returns.mean(0), len(returns)
+        name = label({k: v for k, v in group.overrides.items() if k not in ("env", "env.id")})
+        runs = f"({count} {'unfinished ' * group.is_provisional}run{'s' * (count > 1)})"
+        style = "o" if steps[0] == steps[-1] else "--" if group.is_provisional else "-"
+        (line,) = axes.plot(steps, mean, style, label=f"{name} {runs}".strip())
+        if count > 1:
+            error = returns.std(0, ddof=1) / math.sqrt(count)
+            axes.fill_between(steps, mean - error, mean + error, fc=line.get_color(), alpha=0.2)
+    cut = f": the best {MOST_CURVES} of {len(groups)}" * (len(groups) > MOST_CURVES)
+    name = Path(env).name if ".py:" in env else env
+    axes.set(title=name + cut, xlabel="steps", ylabel="training return, mean ± standard error")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+    if axes.lines:
+        axes.legend(fontsize="small", frameon=False)
+    else:
+        axes.text(0.5, 0.5, "No episode has ended yet.", ha="center", transform=axes.transAxes)

@@ -1,0 +1,97 @@
+"""`rlctl resume SWEEP`."""
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from rlctl.config.arguments import read_arguments
+from rlctl.config.compose import Composer
+from rlctl.config.overrides import as_values
+from rlctl.errors import UsageError, suggestion
+from rlctl.runs.display import notify
+from rlctl.runs.job import Job
+from rlctl.runs.status import read_status
+from rlctl.schema import checked, flattened, overridden
+from rlctl.sweeps.folder import Sweep, SweepFolder, is_own
+from rlctl.sweeps.launchers import Launcher
+from rlctl.sweeps.running import Runner
+from rlctl.training.settings import Settings
+
+# Anything else would leave the finished jobs unlike the rest.
+CHANGEABLE = (
+    *("steps", "device", "threads", "engine", "tensorboard", "env.workers"),
+    *("checkpoint.every", "checkpoint.keep"),
+)
+
+
+def resume_sweep(path: Path, typed: Sequence[str], trusted: bool) -> None:
+    folder = SweepFolder(path)
+    for_hydra = [each for each in typed if each.lstrip("+").startswith("hydra")]
+    changes = as_values([each for each in typed if each not in for_hydra])
+    for key in changes.keys() - CHANGEABLE:
+        raise UsageError(
+            f"{key} cannot change for a whole sweep. {suggestion(key, CHANGEABLE)} "
+            "A job's own folder can be resumed with other settings."
+        )
+    with folder.locked():
+        sweep = folder.read()
+        jobs = {number: folder.job(number).job() for number in folder.numbers()}
+        changes = _checked(changes, jobs, trusted)
+        left = [number for number in jobs if _is_left(folder, number, changes)]
+        runner = Runner(folder, _launcher(sweep, for_hydra, trusted), trusted)
+        if sweep.is_search:
+            notify("This is a search: the trials that it has begun go on, but it adds no more.")
+        if not left:
+            steps = max((read_status(folder.job(n).path).row["step"] for n in jobs), default=0)
+            more = shlex.join(["rlctl", "resume", str(path), f"steps={2 * steps}"])
+            notify(f"This sweep is finished. To extend it: {more}")
+            runner.sum_up()
+            return
+        folder.write(runner.launcher, sweep.is_search)
+        for number in left:
+            job = jobs[number]
+            folder.write_job(number, job.swept, job.config, job.changes | changes)
+        with runner.running(len(left)):
+            runner.run(left)
+
+
+def _checked(changes: dict[str, Any], jobs: dict[int, Job], trusted: bool) -> dict[str, Any]:
+    """The changes with their proper types, once it is sure that every job may run."""
+    for job in jobs.values():
+        if is_own(job) and not changes:
+            continue
+        settings = checked(overridden(job.changed_config, changes), Settings)
+        if settings.code and not (trusted or is_own(job)):
+            names = ", ".join(map(repr, settings.code))
+            raise UsageError(
+                f"This sweep was made elsewhere, and would run {names}. If you trust that code, "
+                "add --trust."
+            )
+        changes = {key: flattened(settings.as_data())[key] for key in changes}
+    return changes
+
+
+def _is_left(folder: SweepFolder, number: int, changes: dict[str, Any]) -> bool:
+    run = read_status(folder.job(number).path)
+    done, steps = run.row.get("step", 0), changes.get("steps", run.config["steps"])
+    if steps < min(done, run.config["steps"]):
+        raise UsageError(f"steps={steps} is a job's total, and job {number} has done {done:,}.")
+    return run.state != "finished" or steps > done
+
+
+def _launcher(sweep: Sweep, typed: Sequence[str], trusted: bool) -> Launcher:
+    composer = Composer(read_arguments([]))
+    if any(each.startswith("hydra/launcher=") for each in typed):
+        return Launcher.of(composer.compose(typed))
+    if not (trusted or is_own(sweep)):  # its settings can name classes and shell commands
+        if sweep.launcher.kind != "basic":
+            notify("This sweep's launcher was set up elsewhere, and is used only with --trust.")
+        return Launcher.of(composer.compose(typed))
+    sweep.launcher.check_installed()
+    settings = {key.removeprefix("hydra.launcher."): v for key, v in as_values(typed).items()}
+    known = sweep.launcher.settings
+    for key in settings:
+        if key.partition(".")[0] not in known:
+            raise UsageError(f"The sweep's launcher has no {key}. hydra/launcher= picks another.")
+    return Launcher(overridden(known, settings), sweep.launcher.environment)

@@ -1,0 +1,150 @@
+"""Sees a sweep's jobs through: launches them, tells of each as it ends, and sums up."""
+
+import os
+import secrets
+import shlex
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from threading import Lock
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+from rlctl.errors import RlctlError, Stopped
+from rlctl.runs.display import console
+from rlctl.runs.job import Outcome, write_yaml
+from rlctl.runs.report import ranked_groups
+from rlctl.runs.report_table import run_line, show_report
+from rlctl.runs.status import read_status
+from rlctl.sweeps.folder import SweepFolder
+from rlctl.sweeps.launchers import Launcher
+from rlctl.sweeps.worker import Task, polling
+from rlctl.training.signals import Signals
+
+Launch = Callable[[Sequence[int]], None]
+DIED = "Its process died with no error: it crashed, or was killed for lack of memory."
+
+
+class Runner:
+    def __init__(self, folder: SweepFolder, launcher: Launcher, trusted: bool = False) -> None:
+        self.folder, self.launcher, self.trusted = folder, launcher, trusted
+        self.permit = folder.path.resolve() / f".permit-{secrets.token_hex(4)}"
+        self.signals, self.awaited, self.telling = Signals(), list[int](), Lock()
+        self.screen = console()
+        self.screen.file = sys.stdout  # a job in this process sends sys.stdout to its log
+        self.progress = Progress(
+            *("jobs", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()),
+            console=self.screen,
+            refresh_per_second=2,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+            disable=not self.screen.is_interactive,
+        )
+
+    @contextmanager
+    def running(self, jobs: int) -> Iterator[None]:
+        """Around all calls of `run`. It ends with the summary, and raises unless all went well."""
+        for stale in self.folder.path.glob(".permit-*"):
+            stale.unlink()  # the jobs of an earlier launch save, and make way
+        self.permit.touch()
+        self.screen.print(f"Running {jobs} job{'s' * (jobs != 1)} in {self.folder.path}")
+        self.bar = self.progress.add_task("", total=jobs)
+        try:
+            with self.signals.caught(), self.progress, polling(self._watch):
+                yield
+        except Stopped:
+            self.permit.unlink(missing_ok=True)
+            self.screen.print(f"The jobs save and stop. To go on: {self._command('resume')}")
+            raise
+        self.permit.unlink(missing_ok=True)
+        self.sum_up()
+
+    def run(self, numbers: Sequence[int]) -> None:
+        launcher, on_cluster = self.launcher, self.launcher.kind == "cluster"
+        for number in numbers:
+            self.folder.job(number).outcome_file.unlink(missing_ok=True)
+        self.awaited += numbers
+        at_once, cores = launcher.parallel(len(numbers)), launcher.cores(len(numbers))
+        owner = None if on_cluster else os.getpid()
+        task = Task(self.permit.parent, self.permit, cores, owner, self.trusted)
+        launch = launcher.with_workers(at_once).bound(task.sweep, task)
+        # Jobs on this machine are waited for while they save; a cluster's queue is not.
+        with self.signals.interruptible() if on_cluster else nullcontext():
+            if on_cluster:
+                self._on_cluster(launch, numbers)
+            elif launcher.kind == "submitit_local":  # which would start them all at once
+                with ThreadPoolExecutor(at_once) as pool:
+                    list(pool.map(lambda number: self._alone(launch, number), numbers))
+            elif at_once > 1:
+                self._in_pool(launch, numbers)
+            else:
+                for number in numbers:
+                    self._alone(launch, number)
+        self._watch()
+        if self.signals.received:
+            raise Stopped(self.signals.received)
+
+    def sum_up(self) -> None:
+        runs = [read_status(self.folder.job(number).path) for number in self.folder.numbers()]
+        self.screen.print()
+        show_report(ranked_groups(runs))
+        if left := [run for run in runs if run.state != "finished"]:
+            verb = "failed" if all(run.state == "failed" for run in left) else "did not finish"
+            raise RlctlError(
+                f"{len(left)} of {len(runs)} jobs {verb}; see job.log in their folders. "
+                f"To try them again: {self._command('resume')}"
+            )
+        self.screen.print(f"Next: {self._command('report')} --plot curves.png")
+
+    def _alone(self, launch: Launch, number: int) -> None:
+        if self.signals.received:
+            return
+        try:
+            launch([number])
+        except Exception as error:
+            if not self.signals.received:
+                reason = DIED if _is_death(error) else str(error).strip().partition("\n")[0]
+                write_yaml(self.folder.job(number).outcome_file, Outcome("failed", reason))
+
+    def _in_pool(self, launch: Launch, numbers: Sequence[int]) -> None:
+        """When one of joblib's workers dies it kills the others, and cannot say which died."""
+        while numbers and not self.signals.received:
+            try:
+                return launch(numbers)
+            except Exception as error:
+                if not _is_death(error):
+                    raise
+            left = [number for number in numbers if not self.folder.job(number).outcome()]
+            suspects = [number for number in left if self.folder.job(number).log.exists()] or left
+            for number in suspects:
+                self._alone(launch, number)
+            numbers = [number for number in left if number not in suspects]
+        return None
+
+    def _on_cluster(self, launch: Launch, numbers: Sequence[int]) -> None:
+        try:
+            launch(numbers)
+        except Exception as error:
+            raise RlctlError(
+                f"The launcher gave up: {str(error).strip().splitlines()[0]}\nJobs that were "
+                f"submitted go on. Follow them with: {self._command('report')}"
+            ) from None
+
+    def _watch(self) -> None:
+        if self.signals.received:
+            self.permit.unlink(missing_ok=True)
+        with self.telling:
+            for number in [n for n in self.awaited if self.folder.job(n).outcome_file.exists()]:
+                self.awaited.remove(number)
+                run = read_status(self.folder.job(number).path)
+                self.screen.print(run_line(run, f"job {number}"))
+                self.progress.advance(self.bar)
+
+    def _command(self, name: str) -> str:
+        return shlex.join(["rlctl", name, str(self.folder.path)])
+
+
+def _is_death(error: Exception) -> bool:
+    return type(error).__name__ in ("TerminatedWorkerError", "UncompletedJobError")

@@ -1,0 +1,178 @@
+"""`rlctl train -m`: turns a grid, or a sweeper's proposals, into checked jobs in a new folder."""
+
+import logging
+import shlex
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.callbacks import Callbacks
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.override_parser.types import Override
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf
+
+from rlctl.config.compose import Composer, as_data, plain_errors
+from rlctl.config.overrides import parsed
+from rlctl.errors import RlctlError, UsageError
+from rlctl.runs.folder import RunFolder, default_stem, new_folder
+from rlctl.runs.report import label
+from rlctl.runs.status import read_status
+from rlctl.schema import flattened
+from rlctl.sweeps.checks import check_jobs
+from rlctl.sweeps.folder import SweepFolder
+from rlctl.sweeps.launchers import Launcher, literal
+from rlctl.sweeps.running import Runner
+
+# What a search for the best return needs, where Optuna's plugin defaults to the opposite.
+SEARCH_SETTINGS = {"direction": "maximize", "max_failure_rate": 1.0}
+
+
+def start_sweep(composer: Composer, typed: Sequence[str]) -> None:
+    overrides = [parsed(each, sweeping=True) for each in typed]
+    config = composer.compose(_first_job(overrides))
+    with plain_errors():
+        params = config.hydra.sweeper.get("params") or {}
+        stored = [parsed(f"{key}={value}", sweeping=True) for key, value in params.items()]
+    with ExitStack() as stack:
+        sweep = NewSweep(composer, config, stored + overrides, stack)
+        if sweep.is_search:
+            sweep.search()
+        else:
+            sweep.launch(_grid(sweep.overrides))
+
+
+class NewSweep:
+    def __init__(
+        self, composer: Composer, config: DictConfig, overrides: list[Override], stack: ExitStack
+    ) -> None:
+        self.composer, self.config, self.stack = composer, config, stack
+        latest = {each.key_or_group: each for each in overrides}.values()
+        self.overrides = [each for each in latest if not each.is_hydra_override()]
+        self.hydra_overrides = [str(each.input_line) for each in latest if each.is_hydra_override()]
+        self.swept = [each.key_or_group for each in latest if each.is_sweep_override()]
+        if any(key.startswith("hydra") for key in self.swept):
+            raise UsageError("A sweep has one value for each of Hydra's own settings.")
+        self.is_search = not config.hydra.sweeper._target_.endswith(".BasicSweeper")
+        self.launcher = Launcher.of(config)
+        self.path = flattened(as_data(config, "hydra.sweep.dir")).get("checkpoint.path")
+        self.runner: Runner | None = None
+        if self.path:
+            _refuse_taken(Path(str(self.path)).expanduser())
+
+    def launch(self, jobs: Sequence[Sequence[str]], initial_job_idx: int = 0) -> list[JobReturn]:
+        """Also stands in for a sweeper's launcher, hence the names."""
+        configs = [as_data(self.composer.compose([*self.hydra_overrides, *job])) for job in jobs]
+        checked = check_jobs(configs, self.launcher)
+        labels = [self._swept_values(job) for job in jobs]
+        for swept, result in zip(labels, checked, strict=True):
+            # Once a search is under way, a proposal that is out of range fails only its own job.
+            if isinstance(result, UsageError) and not self.runner:
+                shared = all(str(other) == str(result) for other in checked)
+                raise result if shared else UsageError(f"With {label(swept)}: {result}")
+        runner = self.runner = self.runner or self._open(configs, len(jobs))
+        numbers = range(initial_job_idx, initial_job_idx + len(jobs))
+        for number, swept, config, result in zip(numbers, labels, configs, checked, strict=True):
+            runner.folder.write_job(
+                number, swept, result if isinstance(result, dict) else config, {}
+            )
+        runner.folder.write(self.launcher, self.is_search)
+        runner.run(numbers)
+        return [_returned(runner.folder.job(number).path) for number in numbers]
+
+    def search(self) -> None:
+        config, settings = self.config, self.config.hydra.sweeper
+        OmegaConf.set_readonly(config.hydra, False)
+        for key, value in SEARCH_SETTINGS.items():
+            if key in settings and not any(f".{key}=" in each for each in self.hydra_overrides):
+                settings[key] = value
+        if "params" in settings:
+            settings.params = None  # they are among the overrides
+        logging.disable(logging.WARNING)  # each job gets its line from us
+        self.stack.callback(logging.disable, logging.NOTSET)
+        try:
+            context = HydraContext(self.composer.loader, Callbacks())
+            sweeper: Any = Plugins.instance().instantiate_sweeper(
+                hydra_context=context, task_function=as_data, config=config
+            )
+            getattr(sweeper, "sweeper", sweeper).launcher = self  # plugins wrap the real sweeper
+            sweeper.sweep([str(each.input_line) for each in self.overrides])
+        except RlctlError:
+            raise
+        except Exception as error:
+            if not self.runner:
+                raise UsageError(f"The sweeper cannot start: {error}") from None
+            self.runner.sum_up()  # with no score at all there is no best, and this says why
+            raise
+
+    def _swept_values(self, job: Sequence[str]) -> dict[str, Any]:
+        values = {each.key_or_group: each.value() for each in map(parsed, job)}
+        return {key: values[key] for key in self.swept}
+
+    def _open(self, configs: Sequence[dict[str, Any]], jobs: int) -> Runner:
+        envs = {config["env"]["id"] for config in configs}
+        stem = default_stem(f"{envs.pop()}-sweep" if len(envs) == 1 else "sweep")
+        folder = SweepFolder(Path(str(self.path)).expanduser() if self.path else new_folder(stem))
+        self.stack.enter_context(folder.locked())
+        _refuse_taken(folder.path)
+        if self.is_search:
+            self.config.hydra.sweep.dir = literal(str(folder.path))  # for the sweeper's own files
+        runner = Runner(folder, self.launcher)
+        self.stack.enter_context(runner.running(self.config.hydra.sweeper.get("n_trials", jobs)))
+        return runner
+
+
+def _first_job(overrides: Sequence[Override]) -> list[str]:
+    """Enough of a job to compose the launcher, the sweeper and the folder from."""
+    listed = [each for each in overrides if not each.is_interval_sweep()]
+    return [
+        f"{each.get_key_element()}={_choices(each)[0]}"
+        if each.is_sweep_override()
+        else str(each.input_line)
+        for each in listed
+    ]
+
+
+def _choices(override: Override) -> list[str]:
+    if not override.is_sweep_override():
+        return [override.get_value_element_as_str()]
+    if override.is_interval_sweep():
+        raise UsageError(
+            f"{override.input_line} needs a search, as with hydra/sweeper=optuna. A grid takes "
+            "values like a,b,c or range(0,5)."
+        )
+    if choices := list(override.sweep_string_iterator()):
+        return choices
+    raise UsageError(f"{override.input_line} has no values.")
+
+
+def _grid(overrides: list[Override]) -> list[list[str]]:
+    for override in overrides:
+        _choices(override)
+    return BasicSweeper.split_arguments(overrides, None)[0]
+
+
+def _returned(path: Path) -> JobReturn:
+    run, result = read_status(path), JobReturn()
+    has_score = run.state == "finished" and run.score is not None
+    result.status = JobStatus.COMPLETED if has_score else JobStatus.FAILED
+    result.return_value = run.score if has_score else RlctlError(run.error or "It has no return.")
+    return result
+
+
+def _refuse_taken(path: Path) -> None:
+    folder = SweepFolder(path)
+    if folder.file.exists() or RunFolder(path).holds_run():
+        command = shlex.join(["rlctl", "resume", str(path)])
+        what = "sweep" if folder.file.exists() else "run"
+        raise UsageError(
+            f"{path} already holds a {what}. Choose another checkpoint.path, or: {command}"
+        )
+    if any(each.is_file() for each in (path, *path.parents)):
+        raise UsageError(f"checkpoint.path={path} must be a folder, but a file is in the way.")
+    for each in path.glob("[0-9]*"):
+        if each.name.isdecimal():
+            raise UsageError(f"{each} is where a job would go. Choose another checkpoint.path.")

@@ -1,0 +1,152 @@
+"""Runs one job, in whichever process or node the launcher chose."""
+
+import multiprocessing
+import os
+import signal
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from rlctl import machine
+from rlctl.errors import RlctlError, Stopped
+from rlctl.runs.display import LineDisplay
+from rlctl.runs.job import JobFolder, Outcome, write_yaml
+from rlctl.runs.status import is_running
+from rlctl.schema import overridden
+from rlctl.training.settings import resolve
+from rlctl.training.signals import STOPS, Signals
+
+POLL_SECONDS = 0.2
+_busy = threading.Lock()  # held while a job runs
+_orphaned = threading.Event()
+
+
+class Task(NamedTuple):
+    sweep: Path
+    permit: Path  # jobs go on only while this file exists, which reaches them on any node
+    cores: int
+    owner: int | None  # the process of the command, if it is on this machine
+    trusted: bool
+
+    def __call__(self, number: int) -> None:
+        if self.owner:
+            settle_in(self.owner)
+        folder, signals, requeue = JobFolder(self.sweep / str(number)), Signals(), _requeue_signal()
+        with _busy:
+            if self._is_called_off():
+                return
+            with signals.caught(), polling(self._stop_if_called_off), _logging_to(folder.log):
+                outcome = self._attempt(folder, signals)
+            if requeue and signals.received and outcome.state != "finished":
+                self._await_requeue(signals.received, requeue)
+            if self.permit.exists() or outcome.state == "failed":
+                write_yaml(folder.outcome_file, outcome)
+
+    def _attempt(self, folder: JobFolder, signals: Signals) -> Outcome:
+        try:
+            with signals.interruptible():
+                while is_running(folder):  # an earlier launch's job may still be saving
+                    time.sleep(POLL_SECONDS)
+                self._train(folder)
+        except Stopped:
+            return Outcome("stopped")
+        except (RlctlError, OSError) as error:
+            traceback.print_exc()
+            return Outcome("failed", str(error))
+        except (Exception, SystemExit) as error:
+            traceback.print_exc()
+            return Outcome("failed", f"{type(error).__name__}: {error}".strip())
+        return Outcome("finished")
+
+    def _train(self, folder: JobFolder) -> None:
+        from rlctl.training import launch
+
+        job, cores = folder.job(), min(self.cores, machine.cores())
+        if folder.holds_run():
+            launch.resume(folder.path, job.changes, LineDisplay(), cores, self.trusted)
+        else:
+            config = overridden(job.changed_config, {"checkpoint.path": str(folder.path)})
+            launch.train(resolve(config), LineDisplay(), cores)
+
+    def _is_called_off(self) -> bool:
+        return _orphaned.is_set() or not self.permit.exists()
+
+    def _stop_if_called_off(self) -> bool:
+        if called_off := self._is_called_off():
+            os.kill(os.getpid(), signal.SIGTERM)
+        return called_off
+
+    def _await_requeue(self, received: int, requeue: int) -> None:
+        """The run is saved. To return now would tell submitit that the job is over."""
+        if received == requeue and not self._is_called_off():
+            signal.raise_signal(requeue)  # to submitit's own handler, which requeues and exits
+        # Slurm pre-empts with SIGTERM, and then either asks for a requeue or kills.
+        while self.owner is None and not self._is_called_off():
+            time.sleep(POLL_SECONDS)
+
+
+@cache
+def settle_in(owner: int) -> None:
+    """Readies a process that a launcher started on the same machine as the command."""
+    if os.getpid() == owner:
+        return
+    multiprocessing.set_start_method("spawn", force=True)  # env workers cannot inherit joblib's
+    for number in STOPS:  # if an idle worker died of Ctrl-C, joblib would kill those that save
+        signal.signal(number, lambda *_: None)
+    threading.Thread(target=_leave_with, args=[owner], daemon=True).start()
+
+
+@contextmanager
+def polling(step: Callable[[], bool | None]) -> Iterator[None]:
+    """Calls `step` now and then from another thread, until it returns True or the block ends."""
+    ended = threading.Event()
+
+    def poll() -> None:
+        while not (ended.wait(POLL_SECONDS) or step()):
+            pass
+
+    thread = threading.Thread(target=poll, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+def _leave_with(owner: int) -> None:
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(owner)
+        while process.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(POLL_SECONDS)
+    _orphaned.set()
+    with _busy:
+        os._exit(1)
+
+
+def _requeue_signal() -> int | None:
+    """Under submitit, the warning of a time limit or a pre-emption. Runs then save on it too."""
+    if "SUBMITIT_EXECUTOR" not in os.environ:
+        return None
+    from submitit import JobEnvironment
+
+    number = signal.Signals[f"SIG{JobEnvironment.USR_SIG}"]
+    Signals.numbers = (*STOPS, number)
+    return number
+
+
+@contextmanager
+def _logging_to(path: Path) -> Iterator[None]:
+    with (
+        path.open("a", buffering=1, encoding="utf-8", errors="replace") as log,
+        redirect_stdout(log),
+        redirect_stderr(log),
+    ):
+        yield
