@@ -1,23 +1,41 @@
 """What this process may use of the machine."""
 
+import math
 import os
+from pathlib import Path
 
 import psutil
 
 from rlctl.errors import UsageError
 
+CGROUP = Path("/sys/fs/cgroup")  # where a container finds its limits
+
 
 def cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    match _limit("cpu.max"):
+        case [quota, period]:
+            return min(usable or 1, math.ceil(quota / period))
+    return usable or 1
+
+
+def memory() -> int:
+    return min([psutil.virtual_memory().total, *_limit("memory.max")])
 
 
 def check_fits(what: str, size: int, remedy: str, capacity: int | None = None) -> None:
     """Refuses `size` bytes where they would take most of the memory, by default the host's."""
-    capacity = capacity or psutil.virtual_memory().total
+    capacity = capacity or memory()
     if size > 0.8 * capacity:
         raise UsageError(
             f"{what} would take {size / 2**30:,.1f} GiB, and there is {capacity / 2**30:,.1f} GiB "
             f"of memory. {remedy}"
         )
+
+
+def _limit(name: str) -> list[int]:
+    """The numbers in one of the container's limits; none where it sets no such limit."""
+    try:
+        return [int(word) for word in (CGROUP / name).read_text().split()]
+    except (OSError, ValueError):  # no limit reads "max"
+        return []

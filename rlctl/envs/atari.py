@@ -58,11 +58,11 @@ def _spec(settings: EnvSettings) -> Any:
 
 
 class _FireOnReset(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Some games wait for FIRE. The threaded env presses it too."""
+    """Some games wait for FIRE. It is held for one frame, as in the threaded env."""
 
     def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
         observation, info = self.env.reset(**kwargs)
         meanings = self.env.get_wrapper_attr("get_action_meanings")()
         if "FIRE" in meanings:
-            observation, _, _, _, info = self.env.step(meanings.index("FIRE"))
+            self.unwrapped.step(meanings.index("FIRE"))
         return observation, info

@@ -9,7 +9,7 @@ from rlctl.envs.board import Board
 from rlctl.envs.games import SEEDS, Plan
 from rlctl.envs.seat import Episode
 from rlctl.envs.settings import EnvSettings
-from rlctl.envs.spaces import Spaces, nest
+from rlctl.envs.spaces import Array, Spaces, nest
 from rlctl.envs.vector import GymnasiumEnvs, State, VectorEnv
 from rlctl.errors import UsageError
 from rlctl.imports import require
@@ -41,7 +41,7 @@ class BatchedEnvs(VectorEnv):
         raise NotImplementedError
 
     def shape_learning(self, info: Any) -> None:
-        """May change the board's rewards and ends, which scores do not see."""
+        """May change what the board shows, which scores do not see."""
 
     def begin(self) -> None:
         seed = self.plan.seed_for(0, 1, int(self.board.tick[0])) or 0
@@ -93,12 +93,20 @@ class AtariEnvs(BatchedEnvs):
         self.envs = atari.make_threaded(self.settings, self.cores)
         observations, info = self.envs.reset(seed=seed)
         self.lives = info["lives"].copy()
+        self._pad_stacks(observations)
         return observations
 
     def shape_learning(self, info: Any) -> None:
         self.board.reward.clip(-1, 1, out=self.board.reward)
         self.board.terminated |= (info["lives"] < self.lives) & ~self.board.first
         self.lives = info["lives"].copy()
+        self._pad_stacks(self.board.observations[0])
+
+    def _pad_stacks(self, stacks: Array) -> None:
+        """ALE pads a new game's stack with black. Evaluation and exports use the first frame."""
+        missing = self.settings.frames - 1 - self.lengths
+        for slot in (missing > 0).nonzero()[0]:
+            stacks[slot, : missing[slot]] = stacks[slot, missing[slot]]
 
 
 class EnvPoolEnvs(BatchedEnvs):

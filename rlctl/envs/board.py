@@ -1,7 +1,7 @@
 """The arrays through which envs and a policy talk, one row per slot: one agent of one env."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -63,17 +63,18 @@ class Board:
         self.episode = array("int64", rows=self.envs)  # how many episodes came before this one
         self.began = array("int64", rows=self.envs)  # the tick at which it began
         self.tick = array("int64", rows=1)
+        self.reported = array("bool", rows=streams - 1)  # has this stream been in any `info`?
         start = self._size
         self.actions = [array(leaf.dtype, *leaf.shape) for leaf in self.spaces.actions]
         self.action_bytes = since(start)
 
-    def fault(self) -> str | None:
+    def fault(self, streams: Sequence[str] = ("reward",)) -> str | None:
         """Names the first number that is NaN or infinite, if there is one."""
         if math.isfinite(np.vdot(self.floats, self.floats)):
             return None
-        names = [leaf.name("obs") for leaf in self.spaces.observations]
-        for name, array in [("reward", self.reward), *zip(names, self.observations, strict=True)]:
+        names = [*streams, *(leaf.name("obs") for leaf in self.spaces.observations)]
+        for name, array in zip(names, [*self.reward.T, *self.observations], strict=True):
             for slot, *index in np.argwhere(~np.isfinite(array)).tolist():
-                field = name if name == "reward" and index == [0] else f"{name}{index or ''}"
+                field = f"{name}{index or ''}"
                 return f"copy {slot // self.spaces.agents} gave {field} = {array[slot][*index]}"
         return None

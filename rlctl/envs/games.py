@@ -133,7 +133,7 @@ class TeamGame(Game):
         self.seat_of = dict(zip(self.env.possible_agents, self.seats, strict=True))
         self.playing: dict[Any, Seat] = {}
         observations, infos = self.env.reset(seed=seed)
-        self._admit(observations, infos, leavers={})
+        self._admit(self.env.agents, observations, infos)
 
     def step(self) -> None:
         if self.over:
@@ -160,17 +160,19 @@ class TeamGame(Game):
                     del self.playing[agent]
             if out_of_time or leavers or present != set(actions):
                 break  # a new cast needs new actions
-        self.over = out_of_time or not (present - set(leavers))
+        # Some envs keep finished agents on their list.
+        cast = [a for a in self.env.agents if not (terminations.get(a) or truncations.get(a))]
+        self.over = out_of_time or not cast
         if not self.over:
-            self._admit(observations, infos, leavers)
+            self._admit(cast, observations, infos)
         elif self.training and not any(leavers.values()):
             self.begin_next()
 
-    def _admit(self, observations: Any, infos: Any, leavers: dict[Any, bool]) -> None:
-        for agent in self.env.agents:
+    def _admit(self, cast: list[Any], observations: Any, infos: Any) -> None:
+        for agent in cast:
             if agent in self.playing:
                 self.playing[agent].show(observations[agent], infos.get(agent, {}))
-            elif agent not in leavers and agent in observations:
+            elif agent in observations:
                 seat = self.playing[agent] = self.seat_of[agent]
                 if self.board.spaces.mask == "method":
                     seat.ask_mask = partial(self.env.action_masks, agent)

@@ -1,11 +1,14 @@
 """Makes one env, Gymnasium or PettingZoo, from its settings."""
 
+import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import gymnasium
+from gymnasium.envs.registration import load_env_creator
 
 from rlctl import imports
 from rlctl.envs import atari
@@ -18,14 +21,20 @@ def make_env(settings: EnvSettings, *, render: bool = False) -> Any:
     source, _, name = settings.id.rpartition(":")
     module = imports.load_module(source) if source else None
     if settings.is_atari:
-        env = atari.make_single(settings, kwargs)
+        ale = imports.require("ale_py", extra="atari", purpose=name)
+        with _blaming("env.kwargs", ale.AtariEnv, (), kwargs | {"game": name}):
+            env = atari.make_single(settings, kwargs)
     elif module and (hasattr(module, name) or not _is_registered(name)):
-        env = _call(imports.load(settings.id), "env.kwargs", **kwargs)
+        factory = imports.load(settings.id)
+        with _blaming("env.kwargs", factory, (), kwargs):
+            env = factory(**kwargs)
     else:
         env = _make_registered(name, kwargs, own_limit=settings.max_steps is not None)
     for wrapper, arguments in settings.wrapper_calls:
         reference = f"gymnasium.wrappers:{wrapper}" if wrapper.isidentifier() else wrapper
-        env = _call(imports.load(reference), "env.wrappers", env, **arguments)
+        wrap = imports.load(reference)
+        with _blaming("env.wrappers", wrap, (env,), arguments):
+            env = wrap(env, **arguments)
     return env
 
 
@@ -61,23 +70,37 @@ def _make_registered(name: str, kwargs: dict[str, Any], *, own_limit: bool) -> A
         )
     bare = replace(spec, order_enforce=False, disable_env_checker=True)  # both slow every step
     try:
-        limit = {"max_episode_steps": -1} if own_limit else {}
-        return _call(gymnasium.make, "env.kwargs", bare, **kwargs | limit)
+        limit: dict[str, Any] = {"max_episode_steps": -1} if own_limit else {}
+        entry = spec.entry_point
+        factory = load_env_creator(entry) if isinstance(entry, str) else entry
+        with _blaming("env.kwargs", factory, (), spec.kwargs | kwargs):
+            return gymnasium.make(bare, **kwargs | limit)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         if family := re.match(r"gymnasium\.envs\.(box2d|mujoco)", str(spec.entry_point)):
             raise imports.missing_extra(name, family[1]) from None
         raise UsageError(f"{name} cannot be made: {error}") from None
 
 
-def _call(factory: Callable[..., Any], key: str, /, *args: Any, **kwargs: Any) -> Any:
+@contextmanager
+def _blaming(key: str, factory: Any, args: tuple[Any, ...], kwargs: Any) -> Iterator[None]:
+    """Tells arguments that do not fit, a mistake in `key`, from a fault inside `factory`."""
     try:
-        return factory(*args, **kwargs)
+        yield
     except TypeError as error:
-        wrong = re.search(r"unexpected keyword argument '(\w+)'", str(error))
-        if wrong and wrong[1] == "render_mode":
-            raise UsageError('Video needs an env that takes render_mode="rgb_array".') from None
-        lacking = re.search(r"missing \d+ required|takes no arguments", str(error))
-        raised_by_call = error.__traceback__ and not error.__traceback__.tb_next
-        if (wrong and wrong[1] in kwargs) or (lacking and raised_by_call):
-            raise UsageError(f"{key}: {str(error).split(' was raised from')[0]}") from None
+        name = getattr(factory, "__name__", "the env")
+        known = {
+            each.name: each.default
+            for each in list(inspect.signature(factory).parameters.values())[len(args) :]
+            if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
+        }
+        for wrong in (each for each in kwargs if each not in known):
+            if not re.search(rf"argument '{re.escape(wrong)}'|takes no arguments", str(error)):
+                continue
+            if wrong == "render_mode":
+                raise UsageError(f'Video needs {name} to take render_mode="rgb_array".') from None
+            hint = suggestion(wrong, known) if known else "Leave it out."
+            raise UsageError(f"{key}: {name} has no argument {wrong}. {hint}") from None
+        required = [each for each in known if known[each] is inspect.Parameter.empty]
+        if lacking := [each for each in required if each not in kwargs]:
+            raise UsageError(f"{name} needs {' and '.join(lacking)}, set in {key}.") from None
         raise

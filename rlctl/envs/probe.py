@@ -26,7 +26,12 @@ OLD_API = (
 def probe(settings: EnvSettings) -> Spaces:
     if settings.heuristic:
         imports.load(settings.heuristic)
-    env = make_env(settings)
+    try:
+        env = make_env(settings)
+    except ModuleNotFoundError as error:
+        if error.name == "gym":
+            raise UsageError(OLD_API.format(settings.id)) from None
+        raise
     _check_api(env, settings.id)
     with closing(env):
         first = env.reset(seed=0)
@@ -54,12 +59,15 @@ def _check_api(env: Any, name: str) -> None:
 
 def _probe_solo(env: Any, settings: EnvSettings, observation: Any, info: Any) -> Spaces:
     spaces = describe(env.observation_space, env.action_space, settings.frames, settings.drop)
+    _check_shapes(spaces, observation)
     spaces = _with_mask(spaces, env, observation, info)
     if not spaces.mask:  # with a mask, a random action may be an illegal one
         env.action_space.seed(0)
         outcome = env.step(env.action_space.sample())
         if len(outcome) != 5:
             raise UsageError(OLD_API.format(settings.id))
+        if not isinstance(outcome[4], Mapping):
+            raise UsageError(f"{settings.id}: step must return a dict as its info, if only {{}}.")
         spaces = _with_mask(spaces, env, outcome[0], outcome[4])
     return spaces
 
@@ -80,12 +88,13 @@ def _probe_team(env: Any, settings: EnvSettings, observations: Any, infos: Any) 
                 "one space, as SuperSuit's pad_observations_v0 and pad_action_space_v0 do."
             ) from None
     spaces = replace(spaces, agents=len(agents))
-    for agent in env.agents[:1]:
+    for agent in list(env.agents)[:1]:
+        _check_shapes(spaces, observations[agent])
         spaces = _with_mask(spaces, env, observations[agent], infos.get(agent, {}))
     return spaces
 
 
-def _with_mask(spaces: Spaces, env: Any, observation: Any, info: Any) -> Spaces:
+def _check_shapes(spaces: Spaces, observation: Any) -> None:
     for leaf in spaces.observations:
         expected = leaf.shape[1:] if spaces.stack > 1 else leaf.shape
         try:
@@ -97,6 +106,9 @@ def _with_mask(spaces: Spaces, env: Any, observation: Any, info: Any) -> Spaces:
                 f"The env gave {leaf.name('obs')} the shape {shape}, but its observation_space "
                 f"says {expected}. Make the two agree."
             )
+
+
+def _with_mask(spaces: Spaces, env: Any, observation: Any, info: Any) -> Spaces:
     if not spaces.branches:
         return spaces
     if isinstance(observation, Mapping) and MASK_KEY in observation:

@@ -49,7 +49,10 @@ def write_observation(spaces: Spaces, rows: list[Array], observation: Any, first
 
 def write_mask(spaces: Spaces, row: Array, mask: Any, *, final: bool = False) -> None:
     """No mask means that all is legal. So does an empty one, on an episode's `final` step."""
-    legal = None if mask is None else flat_mask(mask, spaces.actions)
+    try:
+        legal = None if mask is None else flat_mask(mask, spaces.actions)
+    except KeyError as error:
+        raise EnvMistake(f"the action mask lacks the entry {error}") from None
     if legal is not None and legal.size != row.size:
         raise EnvMistake(f"the action mask has {legal.size} entries, for {row.size} choices")
     row[...] = True if legal is None else legal
@@ -73,6 +76,7 @@ class Seat:
         self.score, self.length = 0.0, 0
         # Memoryviews take a Python number several times faster than arrays do.
         self._reward, self._score = board.reward[slot].data, board.score.data
+        self._reported = board.reported.data
         (only, *others), self._action = self.spaces.actions, board.actions[0][slot, ...]
         self._read_action: Callable[[], Any] = (
             (lambda: action_at(self.spaces.actions, board.actions, slot))
@@ -96,12 +100,14 @@ class Seat:
 
     def earn(self, reward: Any, info: Any) -> None:
         if not isinstance(reward, float):
-            reward = _number(reward)
+            reward = _number(reward, "the reward")
         self.score += reward
         self._score[self.slot] = self.score
         self._reward[0] += reward
         for position, name in self.info_streams:
-            self._reward[position] += _number(info.get(name, 0))
+            if name in info:
+                self._reward[position] += _number(info[name], name)
+                self._reported[position - 1] = True
 
     def show(self, observation: Any, info: Any, first: bool = False, final: bool = False) -> None:
         spaces = self.spaces
@@ -111,13 +117,19 @@ class Seat:
             mask = self.ask_mask() if self.ask_mask else source.get(MASK_KEY)
             write_mask(spaces, self.board.mask[self.slot], mask, final=final)
         if self.heuristic and not final:
-            advice = self.heuristic(observation)
-            for leaf, array in zip(spaces.actions, self.board.advice, strict=True):
-                array[self.slot] = np.reshape(leaf.pick(advice), leaf.shape)
+            self._advise(self.heuristic(observation))
+
+    def _advise(self, advice: Any) -> None:
+        try:
+            for leaf, array in zip(self.spaces.actions, self.board.advice, strict=True):
+                value = np.asarray_chkfinite(leaf.pick(advice), float)
+                array[self.slot] = value.reshape(leaf.shape)
+        except (LookupError, TypeError, ValueError):
+            raise EnvMistake(f"env.heuristic gave {advice!r}, which is not an action") from None
 
     def leave(self, info: Any, *, terminated: bool, cut: bool = False) -> None:
         board, slot = self.board, self.slot
-        board.active[slot], board.terminated[slot] = False, terminated
+        board.active[slot], board.terminated[slot] = False, bool(terminated)
         numbers = {
             str(key): float(value)
             for key, value in info.items()
@@ -130,8 +142,8 @@ class Seat:
         )
 
 
-def _number(reward: Any) -> float:
+def _number(reward: Any, name: str) -> float:
     try:
         return float(reward if isinstance(reward, int) else np.asarray(reward).item())
     except (TypeError, ValueError):
-        raise EnvMistake(f"a reward must be one number, not {reward!r}") from None
+        raise EnvMistake(f"{name} must be one number, not {reward!r}") from None

@@ -153,11 +153,19 @@ def action_at(leaves: Sequence[Leaf], arrays: Sequence[Array], row: int) -> Any:
 
 def flat_mask(mask: Any, leaves: Sequence[Leaf]) -> Array:
     """Joins the branches of a mask that is flat already, or nested like the action."""
-    if isinstance(mask, Mapping):
-        mask = [leaf.pick(mask) for leaf in leaves if leaf.discrete]
-    if isinstance(mask, list | tuple) and not np.isscalar(mask[0]):
+    if isinstance(mask, np.ndarray):
+        return mask.ravel()
+    in_parts = isinstance(mask, list | tuple) and len(mask) and not np.isscalar(mask[0])
+    if isinstance(mask, Mapping) or (in_parts and any(isinstance(p, Mapping) for p in mask)):
+        return np.concatenate([_leaf_mask(mask, leaf) for leaf in leaves if leaf.discrete])
+    if in_parts:
         return np.concatenate([flat_mask(part, ()) for part in mask if part is not None])
-    return np.asarray(mask).ravel()
+    return np.ravel(mask)
+
+
+def _leaf_mask(mask: Any, leaf: Leaf) -> Array:
+    part = leaf.pick(mask)
+    return np.ones(sum(leaf.choices), bool) if part is None else flat_mask(part, ())
 
 
 def _walk(

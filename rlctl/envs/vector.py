@@ -1,6 +1,7 @@
 """Many copies of an env behind one board: the base class, and the Gymnasium back end."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from contextlib import ExitStack
 from itertools import pairwise
 from typing import Any
@@ -23,6 +24,7 @@ class VectorEnv(ABC):
     board: Board
     description: str
     takes_advice = False  # from a heuristic
+    streams: Sequence[str] = ("reward",)
 
     @abstractmethod
     def begin(self) -> None:
@@ -44,7 +46,7 @@ class VectorEnv(ABC):
     def close(self) -> None: ...
 
     def check(self) -> None:
-        if fault := self.board.fault():
+        if fault := self.board.fault(self.streams):
             raise EnvMistake(fault)
 
 
@@ -57,11 +59,12 @@ class GymnasiumEnvs(VectorEnv):
     def __init__(self, settings: EnvSettings, spaces: Spaces, plan: Plan, cores: int) -> None:
         copies = settings.num_envs
         count = min(cores - 1 if settings.workers == "auto" else settings.workers, copies - 1)
-        self.description = f"{copies} copies" + (f", with {count} worker" + "s" * (count > 1)) * (
-            count > 0
-        )
+        self.description = f"{copies} copies" if copies > 1 else "1 copy"
+        if count:
+            self.description += f", with {count} worker" + "s" * (count > 1)
+        self.streams = list(settings.all_streams)
         allocate = shared_memory if count else bytearray
-        self.board = Board(spaces, copies, len(settings.all_streams), allocate)
+        self.board = Board(spaces, copies, len(self.streams), allocate)
         own, *shares = (
             range(*ends) for ends in pairwise(copies * n // (count + 1) for n in range(count + 2))
         )

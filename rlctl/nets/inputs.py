@@ -59,34 +59,31 @@ class OneHot(nn.Module):
 class Image(nn.Module):
     def __init__(self, leaf: Leaf, stack: int, encoder: str, settings: NetworkSettings) -> None:
         super().__init__()
-        self.name, self.encoder, self.same_padding = (
-            leaf.name("obs"),
-            encoder,
-            settings.same_padding,
-        )
+        self.name, self.key = leaf.name("obs"), leaf.key
+        self.encoder, self.same_padding = encoder, settings.same_padding
         frame = _frame_shape(leaf, stack)
-        if len(frame) not in (2, 3):
+        if leaf.discrete or len(frame) not in (2, 3):
             raise UsageError(f"{self.name} is {leaf}, not an image, so {encoder} cannot read it.")
         self.channels_last = _has_channels_last(frame, settings)
-        self.frames = (stack, *frame) if len(frame) == 3 else (stack, 1, *frame)
+        count = leaf.size // math.prod(frame)
+        self.frames = (count, *frame) if len(frame) == 3 else (count, 1, *frame)
         height, width = frame[:2] if self.channels_last else frame[-2:]
         self.shape: Shape = (leaf.size // (height * width), height, width)
-        extent = leaf.high[0] - leaf.low[0]
-        self.low, self.extent = (leaf.low[0], extent) if 0 < extent < 2**16 else (0.0, 1.0)
-        layout = (
-            "" if len(frame) == 2 else ", read as hwc" if self.channels_last else ", read as chw"
-        )
-        self.description = f"{encoder}{layout}"
+        self.low, high = (leaf.low[0], leaf.high[0]) if _is_bounded(leaf) else (0.0, 1.0)
+        self.extent = high - self.low
+        layout = "hwc" if self.channels_last else "chw"
+        self.description = encoder if len(frame) == 2 else f"{encoder}, read as {layout}"
 
     def make_encoder(self) -> nn.Module:
         make = imports.load(self.encoder) if ":" in self.encoder else ENCODERS[self.encoder]
         try:
             return make(self.shape, self.same_padding).to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
         except TooSmall:
+            alone = f" (network.encoders.{self.key}=auto for this entry alone)" * bool(self.key)
             raise UsageError(
                 f"{self.name} is {self.shape[1]}x{self.shape[2]} pixels, too small for the "
-                f"{self.encoder} encoder. Use network=auto or network=resnet, or if that size "
-                "looks wrong, set network.layout."
+                f"{self.encoder} encoder. Use network=auto{alone} or network=resnet, or if that "
+                "size looks wrong, set network.layout."
             ) from None
 
     def forward(self, entry: Tensor) -> Tensor:
@@ -150,13 +147,14 @@ def has_convolutions(spaces: Spaces, settings: NetworkSettings) -> bool:
 
 def _encoder_name(leaf: Leaf, stack: int, settings: NetworkSettings) -> str:
     frame = _frame_shape(leaf, stack)
-    name = settings.encoders.get(leaf.key, settings.encoder)
-    if leaf.discrete or (len(frame) not in (2, 3) and leaf.key not in settings.encoders):
+    has_sides = not leaf.discrete and len(frame) in (2, 3)
+    name = settings.encoders.get(leaf.key, settings.encoder if has_sides else "mlp")
+    if name != "auto":
+        return name
+    # Without bounds there is nothing to scale by, and a table of numbers is no picture.
+    if not (has_sides and _is_bounded(leaf)):
         return "mlp"
-    if name != "auto" or len(frame) not in (2, 3):
-        return "mlp" if name == "auto" else name
-    bounded = math.isfinite(leaf.high[0] - leaf.low[0]) and leaf.high[0] - leaf.low[0] < 2**16
-    if not (leaf.dtype == "uint8" or (bounded and (len(frame) == 3 or min(frame) >= 32))):
+    if leaf.dtype != "uint8" and len(frame) == 2 and min(frame) < 32:
         return "mlp"
     side = min(frame[:2] if _has_channels_last(frame, settings) else frame[-2:])
     # Small grids hold codes more often than light, and a normaliser suits those.
@@ -172,9 +170,16 @@ def _reader(
 
 
 def _frame_shape(leaf: Leaf, stack: int) -> tuple[int, ...]:
-    return leaf.shape[1:] if stack > 1 else leaf.shape
+    """Without the axis of our stack, nor that of an env which stacks colour frames itself."""
+    shape = leaf.shape[1:] if stack > 1 else leaf.shape
+    return shape[1:] if len(shape) == 4 else shape
+
+
+def _is_bounded(leaf: Leaf) -> bool:
+    return 0 < leaf.high[0] - leaf.low[0] < 2**16
 
 
 def _has_channels_last(frame: tuple[int, ...], settings: NetworkSettings) -> bool:
-    guess = settings.layout == "auto" and frame[-1] <= frame[0]
-    return len(frame) == 3 and (guess or settings.layout == "hwc")
+    if len(frame) != 3:
+        return False
+    return frame[-1] <= frame[0] if settings.layout == "auto" else settings.layout == "hwc"

@@ -1,14 +1,17 @@
-"""What rlctl understood of the env, shown before the first step."""
+"""What rlctl understood of the env, and what it doubts once training is under way."""
 
 from pathlib import Path
 
+from rlctl.errors import suggestion
 from rlctl.training.learner import Learner
 
 MASK_SOURCES = {
-    "observation": 'the observation\'s "action_mask"',
-    "info": 'info["action_mask"]',
-    "method": "action_masks()",
+    "observation": 'from the observation\'s "action_mask"',
+    "info": 'from info["action_mask"]',
+    "method": "from action_masks()",
+    None: "none",
 }
+STEPS_BEFORE_DOUBT = 10_000  # a rare reward may need a while to show
 
 
 def summarise(learner: Learner, folder: Path) -> dict[str, str]:
@@ -23,16 +26,31 @@ def summarise(learner: Learner, folder: Path) -> dict[str, str]:
     layers += ["shared by actor and critic"] * model.design.shared
     layers += [f"{sum(parameter.numel() for parameter in model.parameters()):,} weights"]
     streams = [f"{name} x {each.weight:g}" for name, each in settings.env.all_streams.items()]
+    guide = f"{settings.env.heuristic}, in {settings.env.heuristic_chance:.0%} of episodes"
     summary = {
         "env": f"{settings.env.id}, {learner.envs.description}",
         "agents": f"{spaces.agents}, with one shared policy" * (spaces.agents > 1),
         "sees": "; ".join(entries),
         "left out": ", ".join(spaces.left_out),
         "does": "; ".join(f"{leaf.key} {leaf}".lstrip() for leaf in spaces.actions),
-        "masks": f"from {MASK_SOURCES[spaces.mask]}" if spaces.mask else "",
+        "masks": MASK_SOURCES[spaces.mask] if spaces.branches else "",
         "rewards": " + ".join(streams) * (len(streams) > 1),
+        "heuristic": guide if settings.env.heuristic else "",
         "learns": f"{settings.algo_name}, {', '.join(layers)}",
         "runs on": learner.arithmetic,
         "folder": str(folder),
     }
     return {name: text for name, text in summary.items() if text}
+
+
+def doubts(learner: Learner) -> list[str]:
+    """Reward streams that no `info` has held, and so are probably misspelt."""
+    if learner.step < min(STEPS_BEFORE_DOUBT, learner.settings.steps):
+        return []
+    envs, notices = learner.envs, []
+    for name, reported in zip(envs.streams[1:], envs.board.reported, strict=True):
+        if not reported:
+            known = {key for episode in learner.episodes.recent for key in episode.info}
+            hint = suggestion(name, known) if known else "Check its spelling."
+            notices.append(f"env.streams.{name} has not been in the env's info so far. {hint}")
+    return notices
