@@ -1,17 +1,21 @@
 """The checkpoint file, whose format is in docs/checkpoints.md. Reading one runs no code."""
 
 import hashlib
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import Spaces
 from rlctl.errors import RlctlError, UsageError
-from rlctl.nets.settings import Heads
-from rlctl.runs.files import replacing
-from rlctl.schema import Plain
+from rlctl.nets.settings import Heads, NetworkSettings
+from rlctl.runs.files import write_whole
+from rlctl.schema import NonNegative, Plain, Whole
 
 MAGIC = b"rlctl\n"
 VERSION = 1
@@ -19,16 +23,26 @@ DIGEST_BYTES = 32
 ARRAY = 1  # MessagePack extension code
 
 
+class Progress(Plain, frozen=True):
+    """What only a resumed run needs."""
+
+    learner: dict[str, Any]
+    monitor: dict[str, Whole]
+    row: dict[str, int | float | None]  # the last iteration's metrics
+    logged: bool  # whether that row is evaluated and written
+    seconds: tuple[NonNegative, NonNegative, NonNegative]  # in all, saving and evaluating
+
+
 class Checkpoint(Plain, frozen=True):
     version: int
-    step: int
+    step: Whole
     config: dict[str, Any]
     signature: str
     spaces: Spaces
     heads: Heads
-    model: dict[str, Any]
+    model: dict[str, np.ndarray]
     score: float | None  # of the evaluation at this very step
-    training: dict[str, Any]  # what only a resumed run needs
+    training: Progress
 
 
 class Damaged(RlctlError):
@@ -37,26 +51,55 @@ class Damaged(RlctlError):
 
 def write(path: Path, checkpoint: Checkpoint) -> None:
     content = MAGIC + msgspec.msgpack.encode(checkpoint, enc_hook=_pack_array)
-    with replacing(path) as draft, draft.open("wb") as file:
-        file.writelines([content, hashlib.sha256(content).digest()])
+    write_whole(path, content, hashlib.sha256(content).digest())
 
 
 def read(path: Path) -> Checkpoint:
+    with restoring(path):
+        data = msgspec.msgpack.decode(_body(path), type=dict[str, Any], ext_hook=_unpack_array)
+        if data["version"] > VERSION:
+            raise UsageError(f"{path} has format version {data['version']}. Upgrade rlctl.")
+        checkpoint = msgspec.convert(data, Checkpoint)
+        _check_description(checkpoint)
+        return checkpoint
+
+
+@contextmanager
+def restoring(path: Path) -> Iterator[None]:
+    """Anyone can compute a checksum, so whatever fails on a file's contents gets one message."""
+    try:
+        yield
+    except RlctlError:
+        raise
+    except Exception as error:
+        reason = textwrap.shorten(f"{type(error).__name__}: {error}", 200)
+        raise Damaged(f"{path} cannot be restored ({reason}).") from None
+
+
+def _body(path: Path) -> memoryview:
     with path.open("rb") as file:
         if file.read(len(MAGIC)) != MAGIC:
             raise Damaged(f"{path} is not an rlctl checkpoint.")
-    content = memoryview(path.read_bytes())
+        file.seek(0)
+        content = memoryview(file.read())
     if hashlib.sha256(content[:-DIGEST_BYTES]).digest() != content[-DIGEST_BYTES:]:
         raise Damaged(f"{path} is cut short or altered: its checksum does not match.")
-    try:
-        data = msgspec.msgpack.decode(
-            content[len(MAGIC) : -DIGEST_BYTES], type=dict[str, Any], ext_hook=_unpack_array
-        )
-        if data.get("version", 0) > VERSION:
-            raise UsageError(f"{path} has format version {data['version']}. Upgrade rlctl.")
-        return msgspec.convert(data, Checkpoint)
-    except (ValueError, TypeError) as error:
-        raise Damaged(f"{path} is not a valid checkpoint: {error}") from None
+    return content[len(MAGIC) : -DIGEST_BYTES]
+
+
+def _check_description(checkpoint: Checkpoint) -> None:
+    """Raises unless the parts that every command leans on are well formed."""
+    msgspec.msgpack.encode(checkpoint.config)  # plain data, with no arrays
+    msgspec.convert(checkpoint.config["env"], EnvSettings)
+    msgspec.convert(checkpoint.config["network"], NetworkSettings)
+    for leaf in (*checkpoint.spaces.observations, *checkpoint.spaces.actions):
+        numeric, nested = np.dtype(leaf.dtype).kind in "biuf", len(leaf.path) == len(leaf.in_tuple)
+        if not (numeric and nested and leaf.low and (not leaf.discrete or min(leaf.choices) > 0)):
+            raise ValueError(f"no such space: {leaf!r}")
+    row = checkpoint.training.row
+    numbers = [row.get("step"), row.get("seconds")]
+    if (checkpoint.step or not checkpoint.training.logged) and None in numbers:
+        raise ValueError("the last iteration's metrics are missing")
 
 
 def _pack_array(array: Any) -> msgspec.msgpack.Ext:
@@ -68,4 +111,7 @@ def _pack_array(array: Any) -> msgspec.msgpack.Ext:
 
 def _unpack_array(code: int, packed: memoryview) -> Any:
     dtype, shape, data = msgspec.msgpack.decode(packed, type=tuple[str, list[int], bytearray])
-    return np.frombuffer(data, dtype).reshape(shape)  # this refuses arrays of objects
+    array = np.frombuffer(data, dtype).reshape(shape)
+    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        raise ValueError("an array holds something other than finite numbers")
+    return array

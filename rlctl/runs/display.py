@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
+from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -14,6 +15,9 @@ from rlctl.runs.metrics import Row
 
 BLOCKS = " ▁▂▃▄▅▆▇█"
 CURVE_HEIGHT = 5
+MOST_TABLE_LINES = 10
+LONGEST_NAME = 26
+VALUE_WIDTH = 10
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -28,7 +32,7 @@ def notify(message: str) -> None:
 def number(value: float | None) -> str:
     if value is None:
         return "-"
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 class Display:
@@ -85,6 +89,7 @@ class LineDisplay(Display):
 
     def close(self) -> None:
         if self.unshown:
+            self.unshown = False
             self.show()
 
 
@@ -93,7 +98,8 @@ class LiveDisplay(LineDisplay):
 
     def __init__(self) -> None:
         super().__init__()
-        self.live = Live(console=Console(markup=False, emoji=False), auto_refresh=False)
+        screen = Console(markup=False, emoji=False, highlight=False)
+        self.live = Live(console=screen, auto_refresh=False)
         self.returns: list[float] = []
         self.updates, self.stride = 0, 1
 
@@ -106,38 +112,38 @@ class LiveDisplay(LineDisplay):
         super().update(row)
 
     def show(self) -> None:
-        self.live.start()
-        parts = [self._table(), Text(), curve(self.returns, self.console.width), self._progress()]
+        if not self.live.is_started:
+            self.live.start()
+            self.live.console.show_cursor()  # a run that is killed could not bring it back
+        width, height = self.console.size
+        width = min(width - 3, 120)  # an echoed ^C must not wrap, or the redraw slips by a line
+        lines = max(1, min(MOST_TABLE_LINES, height - CURVE_HEIGHT - 5))
+        figures = table(list(self._figures().items()), width, lines)
+        parts = [figures, Text(), curve(self.returns, width), self._progress(width)]
         self.live.update(Group(Text(), *parts), refresh=True)
 
-    def _table(self) -> Table:
-        hidden = ("step", "iteration", "episode", "eval_", "seconds")
-        figures = self.headlines() | {
-            key.replace("_", " "): number(value)
+    def _figures(self) -> dict[str, str]:
+        """The headlines, the algorithm's figures, then the env's own under their own names."""
+        infos = {key: value for key, value in self.row.items() if key.startswith("info/")}
+        hidden = ("step", "iteration", "episode", "eval_", "info/")
+        learning = {
+            key.replace("_", " "): value
             for key, value in self.row.items()
             if not key.startswith(hidden) and not key.endswith("seconds")
         }
-        columns = max(1, min(4, self.console.width // 26))
-        table = Table.grid(padding=(0, 1))
-        for _ in range(columns):
-            table.add_column(style="dim", no_wrap=True, max_width=18)
-            table.add_column(justify="right", no_wrap=True, min_width=9)
-        cells = list(figures.items())[: 7 * columns]
-        height = -(-len(cells) // columns)
-        for line in range(height):
-            table.add_row(*(Text(cell) for pair in cells[line::height] for cell in pair))
-        return table
+        return self.headlines() | {key: number(value) for key, value in (learning | infos).items()}
 
-    def _progress(self) -> Table:
+    def _progress(self, width: int) -> Table:
         step = self.row["step"]
         left = timedelta(seconds=round(max(0, self.steps - step) * self.row["seconds"] / step))
-        bar = Table.grid(padding=(0, 1), expand=True)
+        bar = Table.grid(padding=(0, 1))
+        bar.width = width
         bar.add_column(ratio=1)
         bar.add_row(ProgressBar(self.steps, step), f"{step:,}/{self.steps:,}", f"{left} left")
         return bar
 
     def notice(self, message: str) -> None:
-        self.live.console.print(message, style="yellow", highlight=False, soft_wrap=True)
+        self.live.console.print(message, style="yellow", soft_wrap=True)
 
     def close(self) -> None:
         super().close()
@@ -145,14 +151,35 @@ class LiveDisplay(LineDisplay):
 
 
 def for_stdout() -> Display:
-    return LiveDisplay() if console().is_terminal else LineDisplay()
+    return LiveDisplay() if console().is_interactive else LineDisplay()
+
+
+def table(figures: list[tuple[str, str]], width: int, lines: int) -> Table:
+    """Names and values, in as many columns as fit. Those beyond `lines` lines are counted."""
+    for count in (4, 3, 2, 1):
+        shown, room = figures, count * lines
+        if len(figures) > room:
+            shown = [*figures[: room - 1], ("more in metrics.jsonl", str(len(figures) - room + 1))]
+        height = -(-len(shown) // count)
+        columns = [shown[start : start + height] for start in range(0, len(shown), height)]
+        widths = [min(LONGEST_NAME, max(cell_len(name) for name, _ in each)) for each in columns]
+        if sum(widths) + len(columns) * (VALUE_WIDTH + 3) - 3 <= width:
+            break
+    grid = Table.grid()
+    for position, name_width in enumerate(widths):
+        grid.add_column(width=3 if position else 0)
+        grid.add_column(style="dim", no_wrap=True, width=name_width)
+        grid.add_column(justify="right", no_wrap=True, width=VALUE_WIDTH)
+    for line in range(height):
+        grid.add_row(*(Text(cell) for pair in shown[line::height] for cell in ("", *pair)))
+    return grid
 
 
 def curve(values: Sequence[float], width: int) -> RenderableType:
     """A bar chart in block characters, labelled with its highest and lowest values."""
     if not values:
         return Text("No episode has ended yet.", style="dim")
-    columns = max(1, min(width, 100) - 11)
+    columns = max(1, width - 10)
     points = [values[((column + 1) * len(values) - 1) // columns] for column in range(columns)]
     low, high = min(points), max(points)
     eighths = [1 + round((p - low) / (high - low or 1) * (8 * CURVE_HEIGHT - 1)) for p in points]

@@ -5,11 +5,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from rlctl.errors import RlctlError
+
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def writing(path: Path) -> Iterator[None]:
+    """Reports a full disk or a read-only folder as one message."""
+    try:
+        yield
+    except OSError as error:
+        raise RlctlError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+@contextmanager
+def replacing(path: Path, draft_name: str | None = None) -> Iterator[Path]:
     """Yields a draft that takes the place of `path`, durably, only if the block succeeds."""
-    draft = path.with_name(f".partial-{path.name}")  # the suffix tells some writers the format
+    draft = path.with_name(draft_name or f".partial-{path.name}")  # some writers go by the suffix
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield draft
@@ -19,6 +30,12 @@ def replacing(path: Path) -> Iterator[Path]:
             _flush(path.parent, os.O_RDONLY)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, *parts: bytes) -> None:
+    """For a locked run folder. Its files share one draft, so kills leave no pile of them."""
+    with writing(path), replacing(path, ".partial") as draft, draft.open("wb") as file:
+        file.writelines(parts)
 
 
 def _flush(path: Path, flags: int) -> None:

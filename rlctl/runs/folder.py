@@ -1,6 +1,7 @@
 """The run folder: where its files are, which checkpoint to use, and which to drop."""
 
 import re
+import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -14,7 +15,7 @@ import yaml
 from rlctl.errors import UsageError
 from rlctl.runs import checkpoint
 from rlctl.runs.checkpoint import Checkpoint, Damaged
-from rlctl.runs.files import replacing
+from rlctl.runs.files import write_whole, writing
 
 Notify = Callable[[str], None]
 
@@ -31,7 +32,9 @@ class RunFolder:
     def around(cls, file: Path) -> "RunFolder | None":
         """The run that a checkpoint file lies in, if any."""
         folder = file.resolve().parent
-        return cls(folder.parent) if folder.name == "checkpoints" else None
+        run = cls(folder.parent)
+        # Many projects have a checkpoints/ folder, and a config.yaml that must not be replaced.
+        return run if folder == run.checkpoints and run.metrics.exists() else None
 
     def holds_run(self) -> bool:
         return self.config.exists() or self.metrics.exists() or bool(self.steps())
@@ -50,40 +53,64 @@ class RunFolder:
                 notify(f"{damage} Passing over it.")
         return None
 
-    def best_score(self) -> float | None:
-        with suppress(FileNotFoundError, Damaged):
-            return checkpoint.read(self.best).score
+    def has_sound_after(self, step: int) -> bool:
+        newest = self.newest_sound(lambda _: None)
+        return newest is not None and newest[1].step > step
+
+    def read_best(self) -> Checkpoint | None:
+        with suppress(Damaged):
+            return checkpoint.read(self.best)
         return None
 
     def save(self, saved: Checkpoint, keep: int) -> None:
         """Older files go only after the new one is safely on disk, so one is always sound."""
         checkpoint.write(self.checkpoints / f"step-{saved.step:010d}.ckpt", saved)
         for file in [file for step, file in self.steps().items() if step <= saved.step][keep:]:
-            file.unlink()
+            file.unlink(missing_ok=True)
+
+    def set_aside_damaged(self, after: int) -> None:
+        """All checkpoints past that step are damaged, and must not count among those to keep."""
+        for step, file in self.steps().items():
+            if step > after:
+                file.replace(file.with_suffix(".damaged"))
+
+    def fork(self, step: int) -> "RunFolder":
+        """A new folder beside this one, with its history. The metrics log cuts that to length."""
+        origin = self.path.resolve()
+        fork = RunFolder(new_folder(origin.with_name(f"{origin.name}-from-{step}")))
+        with writing(fork.path), suppress(FileNotFoundError):
+            shutil.copyfile(self.metrics, fork.metrics)
+        if (best := self.read_best()) and best.step <= step:
+            checkpoint.write(fork.best, best)
+        return fork
 
     def write_config(self, config: Mapping[str, Any]) -> None:
-        with replacing(self.config) as draft:
-            draft.write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), "utf-8")
+        text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
+        write_whole(self.config, text.encode())
 
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Held while the run trains. The system frees it however the process ends."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
-        except filelock.Timeout:
-            raise UsageError(f"{self.path} is running in another process. Stop it first.") from None
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
+            except filelock.Timeout:
+                message = f"{self.path} is running in another process. Stop that first."
+                raise UsageError(message) from None
         with lock:
             yield
 
 
 def new_folder(stem: Path) -> Path:
     """Makes `stem`, or `stem-2` and so on. Runs that start together get one each."""
-    for number in count(1):
-        path = stem if number == 1 else stem.with_name(f"{stem.name}-{number}")
-        with suppress(FileExistsError):
-            path.mkdir(parents=True)
-            break
+    with writing(stem):
+        stem.parent.mkdir(parents=True, exist_ok=True)
+        for number in count(1):
+            path = stem if number == 1 else stem.with_name(f"{stem.name}-{number}")
+            with suppress(FileExistsError):
+                path.mkdir()
+                break
     return path
 
 

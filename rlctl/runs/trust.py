@@ -16,15 +16,22 @@ from rlctl.runs.checkpoint import Checkpoint
 
 
 def sign(config: Mapping[str, Any]) -> str:
-    return hmac.new(_key(), msgspec.json.encode(config, order="sorted"), "sha256").hexdigest()
+    """Empty where no key can be kept, as in a read-only home: such runs then need --trust."""
+    try:
+        return hmac.new(_key(), msgspec.msgpack.encode(config), "sha256").hexdigest()
+    except OSError:
+        return ""
 
 
 def check(checkpoint: Checkpoint, code: Collection[str], trusted: bool) -> None:
     """Stops unless the `code` that the checkpoint names may run."""
-    if code and not trusted and checkpoint.signature != sign(checkpoint.config):
+    if not code or trusted:
+        return
+    if not checkpoint.signature or checkpoint.signature != sign(checkpoint.config):
+        names = ", ".join(map(repr, code))  # so that no control character can hide one
         raise UsageError(
-            f"This checkpoint was made elsewhere, and would run: {', '.join(code)}. If you trust "
-            "that code, add --trust (in Python, trust=True)."
+            f"This checkpoint was made elsewhere, and would run {names}. If you trust that code, "
+            "add --trust (in Python, trust=True)."
         )
 
 
@@ -35,6 +42,7 @@ def _key() -> bytes:
         with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
             draft.write(secrets.token_bytes(32))
             draft.flush()
+            os.fsync(draft.fileno())
             with suppress(FileExistsError):
                 os.link(draft.name, path)
     return path.read_bytes()

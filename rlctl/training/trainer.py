@@ -5,19 +5,22 @@ from contextlib import ExitStack, closing, suppress
 from time import perf_counter
 from typing import NamedTuple
 
+import msgspec
+
 from rlctl.envs.games import EVALUATION_CAP
 from rlctl.envs.vector import GymnasiumEnvs
 from rlctl.errors import RlctlError
 from rlctl.runs import checkpoint, trust
-from rlctl.runs.checkpoint import Checkpoint
+from rlctl.runs.checkpoint import Checkpoint, Progress
 from rlctl.runs.display import Display
 from rlctl.runs.folder import RunFolder
 from rlctl.runs.metrics import MetricsLog, Row
 from rlctl.runs.tensorboard import TensorBoardLog
+from rlctl.schema import NonNegative, Whole
 from rlctl.training.learner import Diverged, Learner
 from rlctl.training.monitor import Monitor
 from rlctl.training.signals import Signals
-from rlctl.training.summary import summarise
+from rlctl.training.summary import doubts, summarise
 
 SECONDS_BETWEEN_SAVES = 60
 
@@ -34,8 +37,8 @@ class Result(NamedTuple):
 
 
 class Trainer:
-    def __init__(self, learner: Learner, folder: RunFolder, display: Display, cores: int) -> None:
-        self.learner, self.folder, self.display, self.cores = learner, folder, display, cores
+    def __init__(self, learner: Learner, display: Display, cores: int) -> None:
+        self.learner, self.display, self.cores = learner, display, cores
         self.settings = learner.settings
         self.config = self.settings.as_data()
         self.signature = trust.sign(self.config)
@@ -44,19 +47,22 @@ class Trainer:
         self.logged = True  # the last iteration's row is evaluated and written
         self.whole = True  # no update is half done
         self.seconds = self.save_seconds = self.eval_seconds = 0.0
-        self.best_score = folder.best_score()
         self.said: set[str] = set()
 
     def restore(self, saved: Checkpoint) -> None:
-        state = saved.training
-        if inexact := self.learner.load_state_dict(saved.step, state["learner"]):
+        learner, state = self.learner, saved.training
+        inexact = learner.load_state_dict(saved.step, state.learner)
+        counters = learner.iteration, learner.collector.env_seconds, learner.update_seconds
+        msgspec.convert(counters, tuple[Whole, NonNegative, NonNegative])
+        self.monitor.load_state_dict(state.monitor)
+        self.row, self.logged = state.row, state.logged
+        self.seconds, self.save_seconds, self.eval_seconds = state.seconds
+        if inexact:
             self.display.notice(f"This resume is not exact: {inexact}.")
-        self.monitor.load_state_dict(state["monitor"])
-        self.row, self.logged = state["row"], state["logged"]
-        self.seconds, self.save_seconds, self.eval_seconds = state["seconds"]
 
-    def run(self) -> Result:
-        learner = self.learner
+    def run(self, folder: RunFolder) -> Result:
+        learner, best = self.learner, folder.read_best()
+        self.folder, self.best_score = folder, best.score if best else None
         with ExitStack() as stack:
             stack.enter_context(self.signals.caught())
             stack.enter_context(closing(self.monitor))
@@ -74,7 +80,6 @@ class Trainer:
                         self._iterate()
                     self._conclude()
             except BaseException as error:
-                self.display.close()
                 self._save_what_is_whole(diverged=isinstance(error, Diverged))
                 raise
         return Result(self.folder, self.row)
@@ -114,6 +119,8 @@ class Trainer:
         self.logged = True
         self.display.update(self.row)
         self._suggest_workers()
+        for doubt in doubts(self.learner):
+            self._say_once(doubt)
         score = self.row.get("eval_return")
         if score is not None and (self.best_score is None or score >= self.best_score):
             self.best_score = score
@@ -153,10 +160,14 @@ class Trainer:
 
     def _save_what_is_whole(self, *, diverged: bool) -> None:
         if self.whole and not diverged:
-            with suppress(OSError, RlctlError):  # the first error is the one to report
+            with suppress(RlctlError):  # the first error is the one to report
                 self._save()
         command = shlex.join(["rlctl", "resume", str(self.folder.path)])
-        self.display.notice(f"Saved up to step {self.saved_step:,}. To go on: {command}")
+        # Ctrl-C also ends the tee behind a pipe, and rich exits when it finds that broken.
+        with suppress(SystemExit, OSError):
+            self.display.close()
+        with suppress(SystemExit, OSError):
+            self.display.notice(f"Saved up to step {self.saved_step:,}. To go on: {command}")
 
     def _checkpoint(self) -> Checkpoint:
         learner = self.learner
@@ -169,21 +180,19 @@ class Trainer:
             heads=learner.model.design,
             model=learner.model.arrays(),
             score=self.row.get("eval_return"),
-            training={
-                "learner": learner.state_dict(),
-                "monitor": self.monitor.state_dict(),
-                "row": self.row,
-                "logged": self.logged,
-                "seconds": [self.seconds, self.save_seconds, self.eval_seconds],
-            },
+            training=Progress(
+                learner=learner.state_dict(),
+                monitor=self.monitor.state_dict(),
+                row=self.row,
+                logged=self.logged,
+                seconds=(self.seconds, self.save_seconds, self.eval_seconds),
+            ),
         )
 
     def _suggest_workers(self) -> None:
-        env, share = self.settings.env, self.row["env_seconds"] / self.seconds
-        possible = (
-            isinstance(self.learner.envs, GymnasiumEnvs) and min(self.cores, env.num_envs) > 1
-        )
-        if possible and env.workers == 0 and self.seconds > 10 and share > 0.6:
+        env, slow = self.settings.env, self.row["env_seconds"] > 0.6 * max(self.seconds, 10)
+        idle_cores = env.workers == 0 and min(self.cores, env.num_envs) > 1
+        if slow and idle_cores and isinstance(self.learner.envs, GymnasiumEnvs):
             self._say_once(
                 "The env takes most of the time. env.workers=auto would step it on all cores."
             )

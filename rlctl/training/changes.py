@@ -1,0 +1,108 @@
+"""Which settings may differ from a checkpoint's, on resuming it or starting from its weights."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import torch
+from msgspec.structs import replace
+
+from rlctl.envs import atari
+from rlctl.errors import UsageError
+from rlctl.imports import anchored
+from rlctl.runs import trust
+from rlctl.runs.checkpoint import Checkpoint
+from rlctl.schema import checked, flattened, overridden
+from rlctl.training.settings import Settings, resolve
+
+# What the saved state is built around. Each algorithm adds its own.
+FIXED = (
+    "seed",
+    "init_from",
+    "network",
+    "checkpoint.path",
+    "env.num_envs",
+    "env.backend",
+    "env.stack",
+    "env.drop",
+    "env.streams",
+    "env.atari_size",
+    "env.atari_threads",
+)
+# What decides the episodes that an evaluation plays.
+TASK = ("env.id", "env.kwargs", "env.wrappers", "env.max_steps", "env.action_repeat")
+# What the weights mean. A misfit in the other network settings shows in their shapes.
+ARCHITECTURE = tuple(
+    f"network.{key}" for key in ("hidden", "activation", "layer_norm", "memory", "same_padding")
+)
+
+
+def differing(saved: Checkpoint, settings: Settings, within: tuple[str, ...]) -> dict[str, Any]:
+    """The keys at or under those `within` that `settings` changes, with their saved values."""
+    old, new = flattened(saved.config), flattened(settings.as_data())
+    prefixes = tuple(f"{key}." for key in within)
+    return {  # compared as text, since an env's argument may be NaN
+        key: old.get(key)
+        for key in new | old
+        if f"{key}.".startswith(prefixes) and repr(old.get(key, {})) != repr(new.get(key, {}))
+    }
+
+
+def resumed_settings(saved: Checkpoint, overrides: Mapping[str, Any], trusted: bool) -> Settings:
+    config = overridden(saved.config, overrides)
+    stored, wanted = checked(saved.config, Settings), checked(config, Settings)
+    trust.check(saved, [name for name in wanted.code if name in stored.code], trusted)
+    if anchored(wanted.algo_name) != anchored(stored.algo_name):
+        raise _refusal("algo.name", stored.algo_name)
+    settings = resolve(config)
+    fixed = FIXED + tuple(f"algo.{key}" for key in settings.algo_settings().fixed)
+    if atari.can_thread(stored.env) != atari.can_thread(settings.env):
+        fixed += ("env",)  # the change would move the games to another back end
+    for key, value in differing(saved, settings, fixed).items():
+        raise _refusal(key, value)
+    if settings.steps < saved.step and settings.steps != stored.steps:
+        raise UsageError(f"steps={settings.steps} is the run's total, and {saved.step:,} are done.")
+    on_gpu = settings.device.startswith("cuda")
+    if on_gpu and "device" not in overrides and not torch.cuda.is_available():
+        return replace(settings, device="auto")  # a GPU's run goes on where there is none
+    return settings
+
+
+def check_same_network(saved: Checkpoint, settings: Settings) -> None:
+    wanted = flattened(settings.as_data())
+    for key, value in differing(saved, settings, ARCHITECTURE).items():
+        if "auto" not in (value, wanted[key]):
+            raise UsageError(f"The weights of init_from need {_typed(key, value)}. Add that.")
+
+
+def describe_schedules(saved: Checkpoint, settings: Settings) -> str:
+    """What a new total of steps does to the schedules."""
+    stored = checked(saved.config, Settings)
+    before, after = (_scheduled_values(each, saved.step) for each in (stored, settings))
+    jumps = [
+        f"algo.{name} goes from {before[name]:.3g} to {after[name]:.3g}"
+        for name in after
+        if before[name] != after[name]
+    ]
+    now = f": {', '.join(jumps)}" if jumps else ""
+    return f"Schedules now span {settings.steps:,} steps in place of {stored.steps:,}{now}."
+
+
+def _scheduled_values(settings: Settings, step: int) -> dict[str, float]:
+    algo = settings.algo_settings()
+    values = {name: getattr(algo, name) or 0.0 for name in algo.scheduled}
+    for name, schedule in algo.schedule.items():
+        values[name] *= schedule.factor(step, settings.steps)
+    return values
+
+
+def _refusal(key: str, value: Any) -> UsageError:
+    return UsageError(
+        f"{key} cannot change on resuming: the run has {_typed(key, value)}. Start a new run with "
+        "rlctl train; init_from=PATH keeps the weights where they fit."
+    )
+
+
+def _typed(key: str, value: Any) -> str:
+    """As on the command line."""
+    return f"{key}={value if isinstance(value, str) else msgspec.json.encode(value).decode()}"
