@@ -91,7 +91,8 @@ class Image(nn.Module):
         order = (0, 2, 3, 1, 4) if self.channels_last else (0, 3, 4, 1, 2)
         # Reordered while still bytes, to the memory layout that convolves fastest.
         pixels = frames.permute(order).flatten(3).contiguous().permute(0, 3, 1, 2)
-        return (pixels - self.low if self.low else pixels) * (1 / self.extent)
+        scaled = pixels.to(torch.float32, copy=True)  # far faster than arithmetic on bytes
+        return (scaled.sub_(self.low) if self.low else scaled).mul_(1 / self.extent)
 
 
 class Inputs(nn.Module):
