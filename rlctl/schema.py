@@ -33,23 +33,26 @@ def checked(data: Any, kind: type[P], key: str = "") -> P:
     try:
         return msgspec.convert(data, kind, strict=False)
     except msgspec.ValidationError as error:
-        problem, _, place = str(error).partition(" - at `$")
-    names = re.findall(r"\w+|\.\.\.", place)
-    expected = _kind_at(kinds.type_info(kind), names)
-    where = ".".join(filter(None, [key, *names])).replace(".....", ".*.").replace("....", ".*")
+        message = str(error)
+    problem, _, place = message.replace("`key` in ", "").partition(" - at `$")
+    steps = re.findall(r"\w+|\.\.\.", place)
+    expected = _kind_at(kinds.type_info(kind), steps)
+    names, given = _culprit(data, kind, steps, message)
+    where = ".".join(filter(None, [key, *names]))
     if unknown := re.search(r"unknown field `(.*)`", problem):
         prefix = f"{where}." if where else ""
         known = (prefix + field.name for field in getattr(expected, "fields", ()))
         raise UsageError(
             f"There is no setting {prefix}{unknown[1]}. {suggestion(prefix + unknown[1], known)}"
         )
+    if missing := re.search(r"missing required field `(.*)`", problem):
+        raise UsageError(f"{where}{'.' * bool(where)}{missing[1]} has no value. Give it one.")
+    if "`key` in" in message:
+        raise UsageError(f"The keys of {where or 'the config'} must be text. Put them in quotes.")
     if not problem.startswith(("Expected", "Invalid")):
         raise UsageError(
             f"{problem[0].upper()}{problem[1:].rstrip('.?')}{'?' if problem.endswith('?') else '.'}"
         )
-    given = data
-    for name in names:
-        given = given.get(name, given) if isinstance(given, Mapping) else given
     raise UsageError(f"{where or 'The config'} must be {_wanted(expected)}; it is {given!r}.")
 
 
@@ -75,6 +78,32 @@ def flattened(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
         nested = isinstance(value, Mapping) and value
         flat |= flattened(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value}
     return flat
+
+
+def _culprit(data: Any, kind: type[P], steps: list[str], message: str) -> tuple[list[str], Any]:
+    """The names that lead to the wrong value, and the value. msgspec gives a key as `...`."""
+    node = data = copy.deepcopy(data)
+    names = []
+    for step in steps:
+        name: Any = int(step) if isinstance(node, list | tuple) else step
+        if step == "...":
+            entries = dict(node)
+            for name, value in entries.items():  # the entry that alone gives the same error
+                node.clear()
+                node[name] = value
+                if _complaint(data, kind) == message:
+                    break
+        names.append(str(name))
+        node = node[name]
+    return names, node
+
+
+def _complaint(data: Any, kind: type[P]) -> str | None:
+    try:
+        msgspec.convert(data, kind, strict=False)
+    except msgspec.ValidationError as error:
+        return str(error)
+    return None
 
 
 def _kind_at(kind: Any, names: list[str]) -> Any:

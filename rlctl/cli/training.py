@@ -10,7 +10,7 @@ from hydra.types import RunMode
 from rlctl import machine
 from rlctl.config.arguments import read_arguments
 from rlctl.config.compose import Composer, answer, as_data
-from rlctl.config.overrides import as_values
+from rlctl.config.overrides import as_values, first_job
 from rlctl.runs import display
 from rlctl.runs.job import SWEEP_FILE
 from rlctl.training.settings import resolve
@@ -25,12 +25,15 @@ def train(typed: Sequence[str]) -> None:
         answer(arguments)
         return
     composer = Composer(arguments)
-    config = None if "--multirun" in arguments.flags else composer.compose(arguments.overrides)
-    if config is None or config.hydra.mode == RunMode.MULTIRUN:
+    first = first_job(arguments.overrides)
+    config = composer.compose(first)
+    if "--multirun" in arguments.flags or config.hydra.mode == RunMode.MULTIRUN:
         from rlctl.sweeps.start import start_sweep
 
-        start_sweep(composer, arguments.overrides)
+        start_sweep(composer, config, arguments.overrides)
         return
+    if first != arguments.overrides:  # with no sweep, a comma is part of a path, or a mistake
+        config = composer.compose(arguments.overrides)
     settings = resolve(as_data(config))
     from rlctl.training import launch
 

@@ -87,7 +87,7 @@ def answer(arguments: Arguments) -> None:
 def plain_errors() -> Iterator[None]:
     try:
         yield
-    except (HydraException, OmegaConfBaseException) as error:
+    except (HydraException, OmegaConfBaseException, ValueError) as error:
         raise UsageError(_reworded(error)) from None
 
 
@@ -99,7 +99,7 @@ def _reworded(error: Exception) -> str:
             return f"{key} is not a setting of this algorithm. algo={known[key]} has it."
         hint = "--cfg hydra lists Hydra's." if key.startswith("hydra") else suggestion(key, known)
         return f"There is no setting {key}. {hint}"
-    if missing := re.search(r"Could not find '(.*)/([^/]*)'", message):
+    if missing := re.search(r"Could not find '([^']*)/([^/']*)'", message):
         presets.check_plugin(missing[2])
         options = getattr(error, "options", None)
         hint = suggestion(missing[2], options) if options else "Is its --config-dir given?"

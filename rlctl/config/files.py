@@ -5,6 +5,7 @@ from pathlib import Path
 
 import yaml
 from hydra._internal.core_plugins import file_config_source
+from hydra._internal.sources_registry import SourcesRegistry
 from hydra.core.plugins import Plugins
 from hydra.plugins.config_source import ConfigResult
 from omegaconf import DictConfig, OmegaConf
@@ -25,7 +26,7 @@ class FileConfigSource(file_config_source.FileConfigSource):
         except UnicodeDecodeError:
             raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
         except yaml.MarkedYAMLError as error:
-            raise UsageError(f"{file}, {_explained(error)}.") from None
+            raise UsageError(f"{file}, {_explained(error, text)}.") from None
         except (yaml.YAMLError, ValueError, OSError) as error:
             raise UsageError(f"{file}: {str(error).splitlines()[0]}") from None
         if not isinstance(config, DictConfig):
@@ -37,14 +38,13 @@ class FileConfigSource(file_config_source.FileConfigSource):
 
 
 def use_own_reader() -> None:
-    from hydra._internal.sources_registry import SourcesRegistry
-
     Plugins.instance()  # registers Hydra's reader, which this one then replaces
     SourcesRegistry.instance().types["file"] = FileConfigSource
 
 
-def _explained(error: yaml.MarkedYAMLError) -> str:
-    place = f"line {error.problem_mark.line + 1}" if error.problem_mark else "at its end"
-    if error.context_mark and "while scanning" in str(error.context):
-        place = f"line {error.context_mark.line + 1}"  # where the open quote or the key began
-    return f"{place}: {error.problem}"
+def _explained(error: yaml.MarkedYAMLError, text: str) -> str:
+    began = error.context_mark if "while scanning" in str(error.context) else None
+    mark = began or error.problem_mark  # an open quote is noticed far from where it is
+    number = mark.line if mark else 0
+    line = text.split("\n")[number]  # as a repr, a tab or a no-break space can be seen
+    return f"line {number + 1}: {error.problem}" + f", in {line!r}" * bool(line)

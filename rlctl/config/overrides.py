@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -22,16 +23,18 @@ GROUP_KEYS = {"env": "env.id", "algo": "algo.name", "network": "network.encoder"
 def parsed(override: str, *, sweeping: bool = False) -> Override:
     """Reads one override. What Hydra's grammar cannot read, such as `é` or `=`, is text."""
     key, equals, value = override.partition("=")
-    if not equals and not key.startswith("~"):
+    if not re.fullmatch(r"[+~]*\w[\w./@-]*", key) or not (equals or key.startswith("~")):
         raise UsageError(f"Write {override} as key=value, as in env=Pendulum-v1 or steps=1e6.")
     name = key.lstrip("+")
+    if value.startswith("glob("):
+        raise UsageError(f"List the values of {name}, as in {name}=a,b: glob() is not supported.")
     if name in presets.GROUPS:
         key = name
     elif f"{name}.".startswith(tuple(f"{mapping}." for mapping in OPEN_MAPPINGS)):
         key = f"++{name}"
     parts = value.split(",") if sweeping and name != "checkpoint.path" else [value]
     text = ",".join(QuotedString(part, Quote.single).with_quotes() for part in parts)
-    is_syntax = re.fullmatch(r"null|['\"].*|(glob|choice)\(.*\)", value)
+    is_syntax = re.fullmatch(r"null|['\"].*|choice\(.*\)", value)
     spellings = [text] if name in TEXT_KEYS and not is_syntax else [value]
     if not re.match(r"[\[{'\"]|(range|interval|tag|choice|int)\(", value):
         spellings.append(text)
@@ -49,6 +52,21 @@ def parsed(override: str, *, sweeping: bool = False) -> Override:
 def for_hydra(typed: Sequence[str], folders: Sequence[Path]) -> list[str]:
     """The overrides of one run."""
     return [_spelt(_single(each), folders) for each in typed]
+
+
+def first_job(typed: Sequence[str]) -> list[str]:
+    """The overrides with one value for each list or range, and without the intervals."""
+    firsts = []
+    for each in typed:
+        override = parsed(each, sweeping=True)
+        if not override.is_sweep_override():
+            firsts.append(each)
+        elif override.is_discrete_sweep():
+            first = next(override.sweep_string_iterator(), None)
+            if first is None:
+                raise UsageError(f"{each} has no values.")
+            firsts.append(f"{override.get_key_element()}={first}")
+    return firsts
 
 
 def as_values(typed: Sequence[str]) -> dict[str, Any]:
@@ -78,6 +96,9 @@ def _spelt(override: Override, folders: Sequence[Path]) -> str:
     known, value = presets.options(group, folders), override.get_value_element_as_str()
     if str(choice) in known:
         return f"{group}={value}"
-    if group == "env":
+    is_misspelt = str(choice).isidentifier() and get_close_matches(
+        str(choice).lower(), known, 1, 0.8
+    )
+    if group == "env" and not is_misspelt:
         return f"env.id={value}"
     raise UsageError(f"There is no {group} called {choice}. {suggestion(str(choice), known)}")

@@ -1,6 +1,7 @@
 """A report's learning curves."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -33,7 +34,8 @@ def plot(groups: Sequence[Group], file: Path) -> None:
     columns = math.ceil(math.sqrt(len(by_env)))
     rows = math.ceil(len(by_env) / columns)
     with matplotlib.rc_context({"text.parse_math": False}), replacing(file) as draft:
-        figure = Figure((6.4 * columns, 4.4 * rows), dpi=130, layout="constrained")
+        legend = 0.2 * min(MOST_CURVES, max(map(len, by_env.values())))
+        figure = Figure((7 * columns, (4.2 + legend) * rows), dpi=130, layout="constrained")
         for number, (env, same) in enumerate(sorted(by_env.items()), 1):
             _draw(figure.add_subplot(rows, columns, number), env, same)
         figure.savefig(draft)
@@ -63,7 +65,7 @@ def _draw(axes: Any, env: str, groups: Sequence[Group]) -> None:
         name = label({k: v for k, v in group.overrides.items() if k not in ("env", "env.id")})
         runs = f"({count} {'unfinished ' * group.is_provisional}run{'s' * (count > 1)})"
         style = "o" if steps[0] == steps[-1] else "--" if group.is_provisional else "-"
-        (line,) = axes.plot(steps, mean, style, label=f"{name} {runs}".strip())
+        (line,) = axes.plot(steps, mean, style, label=textwrap.fill(f"{name} {runs}".strip(), 80))
         if count > 1:
             error = returns.std(0, ddof=1) / math.sqrt(count)
             axes.fill_between(steps, mean - error, mean + error, fc=line.get_color(), alpha=0.2)
@@ -74,6 +76,6 @@ def _draw(axes: Any, env: str, groups: Sequence[Group]) -> None:
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
     if axes.lines:
-        axes.legend(fontsize="small", frameon=False)
+        axes.legend(fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(0, -0.14))
     else:
         axes.text(0.5, 0.5, "No episode has ended yet.", ha="center", transform=axes.transAxes)

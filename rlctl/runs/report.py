@@ -83,7 +83,8 @@ def label(overrides: Mapping[str, Any]) -> str:
 
 def typed(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:g}"
+        is_drawn = float(f"{value:g}") != value  # by a search, to more digits than anyone types
+        return f"{value:.4g}" if is_drawn else f"{value:g}"
     if isinstance(value, str):
         return value
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)

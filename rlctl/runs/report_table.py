@@ -4,16 +4,16 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
 
 from rich import box
 from rich.table import Table
 from rich.text import Text
 
 from rlctl.runs.display import console
-from rlctl.runs.report import Group, label
+from rlctl.runs.report import Group, label, typed
 from rlctl.runs.status import Status
 
+MOST_KEY_COLUMNS = 4
 MOST_LISTED = 10  # runs in any one state, but for failed ones
 
 
@@ -60,28 +60,36 @@ def duration(seconds: float | None) -> str:
 
 
 def _table(groups: Sequence[Group]) -> Table:
+    settings = [group.overrides or {"env": group.runs[0].config.get("env.id")} for group in groups]
+    keys = list(dict.fromkeys(key for setting in settings for key in setting))
+    if len(keys) > MOST_KEY_COLUMNS:
+        keys, settings = ["setting"], [{"setting": label(setting)} for setting in settings]
+    figures = [_figures(group) for group in groups]
+    has_seeds = any(len(group.counted) > 1 for group in groups)
+    headings = [each for each in figures[0] if has_seeds or each not in ("95% interval", "IQM")]
+
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    table.add_column("setting", overflow="fold")
-    for heading in ("runs", "mean", "95% interval", "IQM", "time"):
+    for key in keys:  # a heading on two lines leaves room for more columns
+        table.add_column(Text(key.replace(".", ".\n", int(len(keys) > 2))), overflow="fold")
+    for heading in headings:
         table.add_column(heading, justify="right", no_wrap=True)
-    figures = [group.figures() for group in groups]
-    for group, each in zip(groups, figures, strict=True):
-        table.add_row(*map(Text, _cells(group, each)))
+    for setting, row in zip(settings, figures, strict=True):
+        values = [typed(setting[key]) if key in setting else "-" for key in keys]
+        table.add_row(*map(Text, [*values, *(row[heading] for heading in headings)]))
     return table
 
 
-def _cells(group: Group, figures: dict[str, Any]) -> list[str]:
-    interval, done = figures["ci95"], sum(run.state == "finished" for run in group.runs)
+def _figures(group: Group) -> dict[str, str]:
+    figures, done = group.figures(), sum(run.state == "finished" for run in group.runs)
+    interval, mark = figures["ci95"], "~" * (group.is_provisional and bool(group.counted))
     spread = (interval[1] - interval[0]) / 2 if interval else 0
-    return [
-        label(group.overrides or {"env": group.runs[0].config.get("env.id")}),
-        str(done) if done == len(group.runs) else f"{done}/{len(group.runs)}",
-        "~" * (group.is_provisional and bool(group.counted))
-        + rounded(figures["mean_return"], spread),
-        " to ".join(rounded(end, spread) for end in interval) if interval else "-",
-        rounded(figures["iqm_return"], spread),
-        duration(figures["mean_seconds"]),
-    ]
+    return {
+        "runs": str(done) if done == len(group.runs) else f"{done}/{len(group.runs)}",
+        "mean": mark + rounded(figures["mean_return"], spread),
+        "95% interval": " to ".join(rounded(end, spread) for end in interval) if interval else "-",
+        "IQM": rounded(figures["iqm_return"], spread),
+        "time": duration(figures["mean_seconds"]),
+    }
 
 
 def _note(groups: Sequence[Group]) -> str:

@@ -59,7 +59,8 @@ class Launcher(Plain, frozen=True):
     def parallel(self, jobs: int) -> int:
         """How many of these jobs run at once."""
         count = self.settings.get("n_jobs", -1)  # joblib counts back from the cores
-        limits = {"basic": 1, "cluster": jobs}
+        each = self.settings.get("cpus_per_task") or 1
+        limits = {"basic": 1, "submitit_local": machine.cores() // each, "cluster": jobs}
         limit = limits.get(self.kind, count if count > 0 else machine.cores() + 1 + count)
         return max(1, min(jobs, limit))
 

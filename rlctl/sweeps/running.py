@@ -56,7 +56,8 @@ class Runner:
                 yield
         except Stopped:
             self.permit.unlink(missing_ok=True)
-            self.screen.print(f"The jobs save and stop. To go on: {self._command('resume')}")
+            saved = "will save and stop" if self.launcher.kind == "cluster" else "are saved"
+            self.screen.print(f"The running jobs {saved}. To go on: {self._command('resume')}")
             raise
         self.permit.unlink(missing_ok=True)
         self.sum_up()

@@ -31,14 +31,14 @@ from rlctl.sweeps.running import Runner
 SEARCH_SETTINGS = {"direction": "maximize", "max_failure_rate": 1.0}
 
 
-def start_sweep(composer: Composer, typed: Sequence[str]) -> None:
-    overrides = [parsed(each, sweeping=True) for each in typed]
-    config = composer.compose(_first_job(overrides))
+def start_sweep(composer: Composer, config: DictConfig, typed: Sequence[str]) -> None:
+    """`config`, that of any one job, names the launcher, the sweeper and the folder."""
     with plain_errors():
         params = config.hydra.sweeper.get("params") or {}
-        stored = [parsed(f"{key}={value}", sweeping=True) for key, value in params.items()]
+        stored = [f"{key}={value}" for key, value in params.items()]
+    overrides = [parsed(each, sweeping=True) for each in (*stored, *typed)]
     with ExitStack() as stack:
-        sweep = NewSweep(composer, config, stored + overrides, stack)
+        sweep = NewSweep(composer, config, overrides, stack)
         if sweep.is_search:
             sweep.search()
         else:
@@ -71,8 +71,9 @@ class NewSweep:
         for swept, result in zip(labels, checked, strict=True):
             # Once a search is under way, a proposal that is out of range fails only its own job.
             if isinstance(result, UsageError) and not self.runner:
-                shared = all(str(other) == str(result) for other in checked)
-                raise result if shared else UsageError(f"With {label(swept)}: {result}")
+                which = label({key: value for key, value in swept.items() if key != "seed"})
+                is_shared = all(str(other) == str(result) for other in checked)
+                raise UsageError(f"With {which}: {result}") if which and not is_shared else result
         runner = self.runner = self.runner or self._open(configs, len(jobs))
         numbers = range(initial_job_idx, initial_job_idx + len(jobs))
         for number, swept, config, result in zip(numbers, labels, configs, checked, strict=True):
@@ -125,33 +126,13 @@ class NewSweep:
         return runner
 
 
-def _first_job(overrides: Sequence[Override]) -> list[str]:
-    """Enough of a job to compose the launcher, the sweeper and the folder from."""
-    listed = [each for each in overrides if not each.is_interval_sweep()]
-    return [
-        f"{each.get_key_element()}={_choices(each)[0]}"
-        if each.is_sweep_override()
-        else str(each.input_line)
-        for each in listed
-    ]
-
-
-def _choices(override: Override) -> list[str]:
-    if not override.is_sweep_override():
-        return [override.get_value_element_as_str()]
-    if override.is_interval_sweep():
-        raise UsageError(
-            f"{override.input_line} needs a search, as with hydra/sweeper=optuna. A grid takes "
-            "values like a,b,c or range(0,5)."
-        )
-    if choices := list(override.sweep_string_iterator()):
-        return choices
-    raise UsageError(f"{override.input_line} has no values.")
-
-
 def _grid(overrides: list[Override]) -> list[list[str]]:
-    for override in overrides:
-        _choices(override)
+    for each in overrides:
+        if each.is_interval_sweep():
+            raise UsageError(
+                f"{each.input_line} needs a search, as with hydra/sweeper=optuna. A grid takes "
+                "values like a,b,c or range(0,5)."
+            )
     return BasicSweeper.split_arguments(overrides, None)[0]
 
 

@@ -8,9 +8,9 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
 
 import psutil
 
@@ -28,7 +28,8 @@ _busy = threading.Lock()  # held while a job runs
 _orphaned = threading.Event()
 
 
-class Task(NamedTuple):
+@dataclass(frozen=True)
+class Task:
     sweep: Path
     permit: Path  # jobs go on only while this file exists, which reaches them on any node
     cores: int

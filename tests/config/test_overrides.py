@@ -1,0 +1,41 @@
+import pytest
+
+from rlctl.config.compose import compose
+from rlctl.config.overrides import as_values
+from rlctl.schema import flattened
+from rlctl.training.settings import resolve
+
+
+@pytest.mark.parametrize(
+    "path", ["a b", "lr=3,seed=1", "[x](y){z}", "é/雪", "12", "it's", "C:\\a\\"]
+)
+def test_paths_stay_as_typed(path):
+    config = compose(f"checkpoint.path={path}", f"init_from={path}", f"env={path}.py:Arm")
+    assert config["checkpoint"]["path"] == config["init_from"] == path
+    assert config["env"]["id"] == as_values([f"env={path}.py:Arm"])["env.id"] == f"{path}.py:Arm"
+
+
+@pytest.mark.parametrize(
+    ("typed", "value"),
+    [("6", 6), ("3e-4", 3e-4), ("[1, 2]", [1, 2]), ("'1,2'", "1,2"), ("é b=c.xml", "é b=c.xml")],
+)
+def test_env_arguments_need_no_plus(typed, value):
+    assert compose(f"env.kwargs.a={typed}")["env"]["kwargs"] == {"a": value}
+    assert as_values([f"env.kwargs.a={typed}"]) == {"env.kwargs.a": value}
+
+
+@pytest.mark.parametrize("typed", ["1e6", "1_000_000", "1000000"])
+def test_steps_in_any_spelling(typed):
+    steps = resolve(compose(f"steps={typed}")).steps
+    assert steps == 1_000_000 and isinstance(steps, int)
+
+
+@pytest.mark.parametrize("others", [[], ["experiment=slurm"]])
+def test_an_atari_id_brings_the_atari_settings(others):
+    config, preset = (compose(f"env={env}", *others) for env in ("ALE/Qbert-v5", "atari"))
+    assert flattened(config) == flattened(preset) | {"env.id": "ALE/Qbert-v5"}
+
+
+def test_hydras_name_for_the_folder_works_too():
+    assert compose("hydra.run.dir=out")["checkpoint"]["path"] == "out"
+    assert compose("hydra.run.dir=out", "checkpoint.path=a")["checkpoint"]["path"] == "a"
