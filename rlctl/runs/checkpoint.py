@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
@@ -43,6 +43,16 @@ class Checkpoint(Plain, frozen=True):
     model: dict[str, np.ndarray]
     score: float | None  # of the evaluation at this very step
     training: Progress
+
+
+class _CommonConfig(msgspec.Struct):
+    """The settings that are used without resuming. Resuming checks them all."""
+
+    env: EnvSettings
+    network: NetworkSettings
+    device: Annotated[str, msgspec.Meta(pattern=r"^\w+(:\d+)?$")]
+    engine: str
+    threads: int | str
 
 
 class Damaged(RlctlError):
@@ -90,8 +100,12 @@ def _body(path: Path) -> memoryview:
 def _check_description(checkpoint: Checkpoint) -> None:
     """Raises unless the parts that every command leans on are well formed."""
     msgspec.msgpack.encode(checkpoint.config)  # plain data, with no arrays
-    msgspec.convert(checkpoint.config["env"], EnvSettings)
-    msgspec.convert(checkpoint.config["network"], NetworkSettings)
+    named = msgspec.convert(checkpoint.config, _CommonConfig).network.code
+    # Trust is asked for the code in the config, so no other part may name any.
+    if any(
+        ":" in name and name not in named for name in (checkpoint.heads.encoders or {}).values()
+    ):
+        raise ValueError("the model names an encoder that the config does not")
     for leaf in (*checkpoint.spaces.observations, *checkpoint.spaces.actions):
         numeric, nested = np.dtype(leaf.dtype).kind in "biuf", len(leaf.path) == len(leaf.in_tuple)
         if not (numeric and nested and leaf.low and (not leaf.discrete or min(leaf.choices) > 0)):

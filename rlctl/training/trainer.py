@@ -52,8 +52,9 @@ class Trainer:
     def restore(self, saved: Checkpoint) -> None:
         learner, state = self.learner, saved.training
         inexact = learner.load_state_dict(saved.step, state.learner)
-        counters = learner.iteration, learner.collector.env_seconds, learner.update_seconds
-        msgspec.convert(counters, tuple[Whole, NonNegative, NonNegative])
+        # The learner takes these as they come, and a crafted one would fail only later.
+        msgspec.convert([learner.iteration, learner.episodes.count], list[Whole])
+        msgspec.convert([learner.collector.env_seconds, learner.update_seconds], list[NonNegative])
         self.monitor.load_state_dict(state.monitor)
         self.row, self.logged = state.row, state.logged
         self.seconds, self.save_seconds, self.eval_seconds = state.seconds
