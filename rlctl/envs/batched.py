@@ -1,5 +1,6 @@
 """Back ends that step all copies in C++ threads: ALE's vector env and EnvPool."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -113,10 +114,18 @@ class EnvPoolEnvs(BatchedEnvs):
     library = "EnvPool"
 
     def start(self, seed: int) -> Any:
+        with warnings.catch_warnings(action="ignore"):  # about its own float64 bounds
+            self.envs = self._make(seed)
+            return self.envs.reset()[0]
+
+    def _make(self, seed: int) -> Any:
         settings = self.settings
         envpool = require("envpool", extra="envpool", purpose="env.backend=envpool")
+        has_env = settings.id in envpool.list_all_envs() and not settings.is_atari
+        known = envpool.make_spec(settings.id).config._fields if has_env else ()
         unsupported = {
-            f"env {settings.id}": settings.id not in envpool.list_all_envs() or settings.is_atari,
+            f"env {settings.id}": not has_env,
+            **{f"env.kwargs.{key}": key not in known for key in settings.kwargs},
             "env.wrappers": settings.wrappers,
             "env.heuristic": settings.heuristic,
             "env.streams": set(settings.streams) - {"reward"},
@@ -129,11 +138,10 @@ class EnvPoolEnvs(BatchedEnvs):
                 f"env.backend=envpool does not take {name}. Use env.backend=gymnasium."
             )
         limit = {"max_episode_steps": settings.max_steps} if settings.max_steps else {}
-        self.envs = envpool.make_gymnasium(
+        return envpool.make_gymnasium(
             settings.id,
             num_envs=settings.num_envs,
             num_threads=min(self.cores, settings.num_envs),
             seed=seed,
             **settings.kwargs | limit,
         )
-        return self.envs.reset()[0]

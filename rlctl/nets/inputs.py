@@ -12,13 +12,16 @@ from rlctl import imports
 from rlctl.envs.spaces import Leaf, Spaces
 from rlctl.errors import UsageError, suggestion
 from rlctl.nets.encoders import ENCODERS, Shape, TooSmall
-from rlctl.nets.normalisers import ObservationScale
+from rlctl.nets.normalisers import ObservationScale, PixelScale
 from rlctl.nets.settings import NetworkSettings
+
+LOUDNESS = 128  # beside images, the vector entries weigh at least as much as this many numbers
+IMAGE_STRIDE = 17  # statistics take every so-manyth image; a prime visits every env copy
 
 
 class Features(NamedTuple):
     vector: list[Tensor]  # each [batch, n]
-    images: list[Tensor]  # each [batch, channels, height, width], from 0 to 1
+    images: list[Tensor]  # each [batch, channels, height, width], standardised
 
 
 class Vector(nn.Module):
@@ -69,8 +72,7 @@ class Image(nn.Module):
         self.frames = (count, *frame) if len(frame) == 3 else (count, 1, *frame)
         height, width = frame[:2] if self.channels_last else frame[-2:]
         self.shape: Shape = (leaf.size // (height * width), height, width)
-        self.low, high = (leaf.low[0], leaf.high[0]) if _is_bounded(leaf) else (0.0, 1.0)
-        self.extent = high - self.low
+        self.scale = PixelScale(leaf.size, leaf.high[0] - leaf.low[0] if _is_bounded(leaf) else 0)
         layout = "hwc" if self.channels_last else "chw"
         self.description = encoder if len(frame) == 2 else f"{encoder}, read as {layout}"
 
@@ -86,13 +88,16 @@ class Image(nn.Module):
                 "size looks wrong, set network.layout."
             ) from None
 
-    def forward(self, entry: Tensor) -> Tensor:
-        frames = entry.reshape(-1, *self.frames)
+    def flat(self, entry: Tensor) -> Tensor:
+        """A float copy with channels last, the layout that convolves fastest."""
         order = (0, 2, 3, 1, 4) if self.channels_last else (0, 3, 4, 1, 2)
-        # Reordered while still bytes, to the memory layout that convolves fastest.
-        pixels = frames.permute(order).flatten(3).contiguous().permute(0, 3, 1, 2)
-        scaled = pixels.to(torch.float32, copy=True)  # far faster than arithmetic on bytes
-        return (scaled.sub_(self.low) if self.low else scaled).mul_(1 / self.extent)
+        pixels = entry.reshape(-1, *self.frames).permute(order).flatten(1)
+        return pixels.to(torch.float32, copy=True)
+
+    def forward(self, entry: Tensor) -> Tensor:
+        channels, height, width = self.shape
+        scaled = self.scale.forward(self.flat(entry))
+        return scaled.reshape(-1, height, width, channels).permute(0, 3, 1, 2)
 
 
 class Inputs(nn.Module):
@@ -105,23 +110,28 @@ class Inputs(nn.Module):
         self.entries = nn.ModuleList(self.readers)
         self.images = [reader for reader in self.readers if isinstance(reader, Image)]
         self.vector_width = sum(r.width for r in self.readers if not isinstance(r, Image))
+        # A few numbers would be drowned by an encoder's hundreds, so they speak louder there.
+        self.gain = math.sqrt(LOUDNESS / max(self.vector_width, 1)) if self.images else 1
 
     def forward(self, observations: Sequence[Tensor]) -> Features:
         features = Features([], [])
         for reader, entry in zip(self.readers, observations, strict=True):
-            (features.images if isinstance(reader, Image) else features.vector).append(
-                reader(entry)
-            )
+            value = reader(entry)
+            if isinstance(reader, Image):
+                features.images.append(value)
+            else:
+                features.vector.append(value * self.gain if self.gain > 1 else value)
         return features
 
     @property
     def needs_statistics(self) -> bool:
-        return any(isinstance(r, Vector) and not r.scale.count for r in self.readers)
+        return any(not isinstance(r, OneHot) and not r.scale.count for r in self.readers)
 
     def update(self, observations: Sequence[Tensor], valid: Tensor) -> None:
         for reader, entry in zip(self.readers, observations, strict=True):
-            if isinstance(reader, Vector):
-                reader.scale.update(reader.flat(entry), valid)
+            if not isinstance(reader, OneHot):
+                rows = slice(None, None, IMAGE_STRIDE if isinstance(reader, Image) else 1)
+                reader.scale.update(reader.flat(entry[rows]), valid[rows])
 
 
 def join(parts: Sequence[Tensor]) -> Tensor:
@@ -152,10 +162,9 @@ def _encoder_name(leaf: Leaf, stack: int, settings: NetworkSettings) -> str:
     name = settings.encoders.get(leaf.key, settings.encoder if has_sides else "mlp")
     if name != "auto":
         return name
-    # Without bounds there is nothing to scale by, and a table of numbers is no picture.
-    if not (has_sides and _is_bounded(leaf)):
-        return "mlp"
-    if leaf.dtype != "uint8" and len(frame) == 2 and min(frame) < 32:
+    # Two axes may as well be a table of numbers, each with a scale of its own.
+    grey = leaf.dtype == "uint8" or (_is_bounded(leaf) and min(frame, default=0) >= 32)
+    if not has_sides or (len(frame) == 2 and not grey):
         return "mlp"
     side = min(frame[:2] if _has_channels_last(frame, settings) else frame[-2:])
     # Small grids hold codes more often than light, and a normaliser suits those.

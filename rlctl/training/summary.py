@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from rlctl.envs.spaces import Leaf
 from rlctl.errors import suggestion
 from rlctl.training.learner import Learner
 
@@ -17,7 +18,7 @@ STEPS_BEFORE_DOUBT = 10_000  # a rare reward may need a while to show
 def summarise(learner: Learner, folder: Path) -> dict[str, str]:
     settings, spaces, model = learner.settings, learner.spaces, learner.model
     entries = [
-        f"{leaf.key} {leaf} ({reader.description})".lstrip()
+        f"{_entry(leaf)} ({reader.description})"
         for leaf, reader in zip(spaces.observations, model.inputs.readers, strict=True)
     ]
     network = settings.network
@@ -32,7 +33,7 @@ def summarise(learner: Learner, folder: Path) -> dict[str, str]:
         "agents": f"{spaces.agents}, with one shared policy" * (spaces.agents > 1),
         "sees": "; ".join(entries),
         "left out": ", ".join(spaces.left_out),
-        "does": "; ".join(f"{leaf.key} {leaf}".lstrip() for leaf in spaces.actions),
+        "does": "; ".join(map(_entry, spaces.actions)),
         "masks": MASK_SOURCES[spaces.mask] if spaces.branches else "",
         "rewards": " + ".join(streams) * (len(streams) > 1),
         "heuristic": guide if settings.env.heuristic else "",
@@ -54,3 +55,7 @@ def doubts(learner: Learner) -> list[str]:
             hint = suggestion(name, known) if known else "Check its spelling."
             notices.append(f"env.streams.{name} has not been in the env's info so far. {hint}")
     return notices
+
+
+def _entry(leaf: Leaf) -> str:
+    return f"{leaf.key}: {leaf}" if leaf.path else str(leaf)
