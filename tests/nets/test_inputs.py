@@ -1,0 +1,127 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
+
+from rlctl.config.compose import compose
+from rlctl.envs.spaces import describe
+from rlctl.errors import UsageError
+from rlctl.nets.encoders import width_of
+from rlctl.nets.inputs import Inputs
+from rlctl.nets.settings import NetworkSettings
+from rlctl.schema import checked
+
+NETWORK = compose()["network"]
+
+
+def inputs(space, stack=1, **settings):
+    return Inputs(
+        describe(space, Discrete(2), stack, []), checked(NETWORK | settings, NetworkSettings)
+    )
+
+
+def read(inputs, frames):
+    inputs.update([frames], torch.ones(len(frames), dtype=torch.bool))
+    return inputs([frames]).images[0]
+
+
+def image(*shape):
+    return Box(0, 255, shape, np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("space", "stack", "description", "shape"),
+    [
+        (image(84, 84, 3), 1, "atari, read as hwc", (3, 84, 84)),
+        (image(3, 84, 84), 1, "atari, read as chw", (3, 84, 84)),
+        (image(84, 96), 1, "atari", (1, 84, 96)),
+        (image(84, 84), 4, "atari", (4, 84, 84)),
+        (image(32, 48, 3), 2, "simple_cnn, read as hwc", (6, 32, 48)),
+        (image(4, 20, 20, 3), 1, "simple_cnn, read as hwc", (12, 20, 20)),
+        (Box(0, 10, (64, 64)), 1, "atari", (1, 64, 64)),
+        (image(7, 7, 3), 1, "normalised", None),
+        (image(128), 4, "normalised", None),
+        (Box(-1, 1, (24, 24)), 1, "normalised", None),
+        (Box(0, np.inf, (64, 64, 1)), 1, "atari, read as hwc", (1, 64, 64)),
+        (Box(0, np.inf, (64, 64)), 1, "normalised", None),
+        (MultiBinary(5), 1, "normalised", None),
+        (MultiDiscrete(np.full((20, 20), 3)), 1, "one-hot", None),
+    ],
+)
+def test_auto_gives_each_entry_a_network_that_fits(space, stack, description, shape):
+    (reader,) = inputs(space, stack).readers
+    assert reader.description == description
+    if shape:
+        batch = torch.from_numpy(np.array([[space.sample()] * stack] * 2))
+        assert reader(batch).shape == (2, *shape)
+        assert width_of(reader.make_encoder(), shape) > 0
+
+
+@pytest.mark.parametrize("stack", [1, 2])
+def test_the_same_frames_read_alike_in_either_layout(stack):
+    frames = torch.randint(256, (5, stack, 3, 84, 80), dtype=torch.uint8)
+    first = read(inputs(image(3, 84, 80), stack), frames)
+    last = read(inputs(image(84, 80, 3), stack), frames.permute(0, 1, 3, 4, 2))
+    assert torch.equal(first, last)
+    changes = (frames.float() - frames[:1]).flatten(1, 2)
+    read_changes = first - first[:1]
+    torch.testing.assert_close(read_changes / read_changes.max(), changes / changes.max())
+
+
+def test_the_layout_can_be_set():
+    planes = image(40, 24, 24)
+    assert inputs(planes).images[0].shape == (24, 40, 24)
+    assert inputs(planes, layout="chw").images[0].shape == (40, 24, 24)
+
+
+def test_an_images_units_do_not_matter():
+    frames = torch.rand(100, 32, 32, 1)
+    metres = read(inputs(Box(0, np.inf, (32, 32, 1))), frames)
+    millimetres = read(inputs(Box(0, np.inf, (32, 32, 1))), frames * 1000 + 50)
+    assert 0.1 < metres.std() < 10
+    torch.testing.assert_close(metres, millimetres, atol=1e-3, rtol=1e-3)
+
+
+def test_one_hot_follows_offsets_shapes_and_stacks():
+    space = MultiDiscrete([[2, 3]], start=[[-1, 5]])
+    (hot,) = inputs(space, stack=2)([torch.tensor([[[[-1, 7]], [[0, 5]]]])]).vector
+    assert hot.tolist() == [[1, 0, 0, 0, 1, 0, 1, 1, 0, 0]]
+
+
+ROBOT = Dict(front=image(64, 64, 3), joints=Box(0, 1, (3,)), map=image(7, 7, 3), mode=Discrete(2))
+
+
+def test_an_entry_can_have_its_own_encoder():
+    readers = inputs(ROBOT, encoder="simple_cnn", encoders={"map": "resnet"}).readers
+    assert [reader.description.split(",")[0] for reader in readers] == [
+        "simple_cnn",
+        "normalised",
+        "resnet",
+        "one-hot",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("space", "settings", "message"),
+    [
+        (ROBOT, {"encoder": "atari"}, r"obs\.map is 7x7 pixels.*network\.encoders\.map=auto"),
+        (ROBOT, {"encoders": {"joints": "resnet"}}, "obs.joints .* not an image"),
+        (ROBOT, {"encoders": {"mode": "resnet"}}, "obs.mode .* not an image"),
+        (ROBOT, {"encoders": {"frnot": "resnet"}}, "Did you mean front"),
+        (ROBOT, {"encoder": "resent"}, "Did you mean resnet"),
+        (Box(0, 1, (3,)), {"encoder": "atari"}, "needs an image"),
+    ],
+)
+def test_an_encoder_that_does_not_fit_is_refused(space, settings, message):
+    with pytest.raises(UsageError, match=message):
+        for reader in inputs(space, **settings).images:
+            reader.make_encoder()
+
+
+def test_a_short_vector_is_not_drowned_by_a_camera():
+    mode = Discrete(2)
+    alone = inputs(mode)([torch.tensor([1])])
+    beside = inputs(Dict(camera=image(20, 20), mode=mode))(
+        [torch.zeros(1, 20, 20), torch.tensor([1])]
+    )
+    assert (alone.vector[0].tolist(), beside.vector[0].tolist()) == ([[0, 1]], [[0, 8]])
