@@ -13,7 +13,7 @@ from typing import Any
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.table import Table
 
-from rlctl.config.arguments import as_values
+from rlctl.config.overrides import as_values
 from rlctl.deploy.evaluate import evaluate
 from rlctl.deploy.evaluation import Evaluation, episode_index
 from rlctl.envs.games import EVALUATION_CAP

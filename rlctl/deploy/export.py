@@ -19,7 +19,7 @@ from rlctl.envs.spaces import Array
 from rlctl.imports import require
 from rlctl.nets.model import Model
 from rlctl.runs.checkpoint import Checkpoint
-from rlctl.runs.files import replacing
+from rlctl.runs.files import replacing, writing
 from rlctl.schema import checked
 
 
@@ -38,7 +38,7 @@ def export(model: Model, checkpoint: Checkpoint, file: Path, kind: str) -> dict[
         "step": checkpoint.step,
         "preprocessing": _outside_steps(env),
     }
-    with _quiet(), replacing(file) as draft:
+    with _quiet(), writing(file), replacing(file) as draft:
         batch = torch.export.Dim("batch")
         program = torch.export.export(
             policy,
@@ -96,7 +96,7 @@ def _outside_steps(env: EnvSettings) -> list[str]:
     if env.is_atari:
         steps.append(
             f"make the game with frameskip=1, wrap it in AtariPreprocessing(frame_skip="
-            f"{env.repeats}, screen_size={env.atari_size}), and press FIRE after each reset"
+            f"{env.repeats}, screen_size={env.atari_size}), and hold FIRE for a frame after a reset"
         )
     for name, arguments in env.wrapper_calls:
         listed = ", ".join(f"{key}={value!r}" for key, value in arguments.items())

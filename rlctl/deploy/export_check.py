@@ -89,14 +89,16 @@ def plausible_inputs(
 def _observations(
     leaf: Leaf, reader: nn.Module, size: int, generator: np.random.Generator
 ) -> Array:
+    """Spread like those of training."""
     shape = (size, leaf.size)
-    if isinstance(reader, Vector):  # spread like those of training
-        drawn = generator.normal(reader.scale.mean.numpy(), reader.scale.variance.sqrt(), shape)
-        drawn = drawn.clip(leaf.low[0], leaf.high[0])
-    elif isinstance(reader, Image):  # specks on a plain ground; pure noise all looks alike
-        specks = generator.random(shape) < generator.random((size, 1)) ** 4
-        shades = np.where(specks, generator.random(shape), generator.random((size, 1)))
-        drawn = reader.low + reader.extent * shades
-    else:
-        drawn = generator.integers(leaf.choices, size=shape) + np.array(leaf.low)
+    if not isinstance(reader, Vector | Image):
+        return np.asarray(generator.integers(leaf.choices, size=shape) + np.array(leaf.low))
+    mean = reader.scale.mean
+    noise = generator.normal(0, reader.scale.spread().sqrt().numpy(), shape)
+    if isinstance(reader, Image):
+        mean = mean[reader.flat(torch.arange(leaf.size))[0].argsort()]  # in the env's own layout
+        # Dense noise all looks alike to an encoder, so some rows get a few strong specks.
+        density = generator.random((size, 1)) ** 4
+        noise *= (generator.random(shape) < density) / np.sqrt(density)
+    drawn = (mean.numpy() + noise).clip(leaf.low[0], leaf.high[0])
     return np.asarray(drawn if np.dtype(leaf.dtype).kind == "f" else drawn.round())

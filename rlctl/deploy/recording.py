@@ -12,7 +12,7 @@ from rlctl.deploy.policy import Policy
 from rlctl.envs.seat import Episode
 from rlctl.envs.spaces import MASK_KEY, Array
 from rlctl.envs.vector import GymnasiumEnvs
-from rlctl.runs.files import replacing
+from rlctl.runs.files import replacing, writing
 
 FINAL = "final_"  # before the name of an observation entry: one row per episode, not per step
 
@@ -57,7 +57,7 @@ class Recorder:
                 if len(column) > length:
                     columns[FINAL + name].append(column[length:])
         arrays: dict[str, Any] = {name: np.concatenate(parts) for name, parts in columns.items()}
-        with replacing(file) as draft, draft.open("wb") as opened:
+        with writing(file), replacing(file) as draft, draft.open("wb") as opened:
             np.savez_compressed(opened, **arrays)
 
 

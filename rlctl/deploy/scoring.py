@@ -31,7 +31,7 @@ def score(model: Model, config: Mapping[str, Any], episode: Mapping[str, Any]) -
     weights = torch.tensor(model.design.stream_weights)
     rewards = _rewards(episode, env)
     steps = len(rewards)
-    if np.ndim(episode.get("terminated")) == 0:  # one flag, for the last step
+    if np.ndim(episode.get("terminated", False)) == 0:  # one flag, for the last step
         terminated = (torch.arange(steps) == steps - 1) & _column(episode, "terminated", "bool")
     else:
         terminated = _column(episode, "terminated", "bool", (), steps)
