@@ -41,8 +41,6 @@ class Work:
             "algo.horizon": self.horizon,
             "algo.minibatch": self.minibatch,
             "algo.epochs": self.epochs,
-            # Peers run every epoch that they are given, so rlctl must not stop early.
-            "algo.target_kl": "null" if self.algo == "ppo" and self.epochs else None,
             "network.hidden": f"[{self.hidden},{self.hidden}]" if mlp else None,
             "network.activation": "tanh" if mlp else None,
             "network.memory": self.memory,

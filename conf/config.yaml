@@ -44,7 +44,6 @@ network:
   hidden: auto # dense layers after the encoders, as in [256, 256]; docs/networks.md has the auto rule
   critic_hidden: null # the critic's, if they differ
   activation: tanh # of those layers: tanh, relu, leaky_relu or silu
-  layer_norm: false
   memory: 0 # LSTM units
   shared: auto # one body for actor and critic; auto shares convolutions under PPO
   precision: auto # of convolutions in training: float32 or bfloat16; auto is bfloat16 where it is fast
@@ -56,7 +55,7 @@ algo:
   gamma: 0.995 # the discount
   gae_lambda: 0.95
   max_gradient_norm: 0.5 # for each network; null for no clipping
-  noise_correlation: 0.9 # between one step's Gaussian noise and the next; it finds sparse rewards
+  noise_correlation: 0.9 # of Gaussian noise from step to step, to the power of the action's size
   # A schedule multiplies a rate, clip range or loss weight, as in algo.schedule.clip.shape=cosine.
   #   shape: constant, linear (the default), polynomial or cosine
   #   final: the multiple that it ends at (0)

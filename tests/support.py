@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rlctl.config.arguments import as_values
+from rlctl.config.overrides import as_values
 from rlctl.config.compose import compose
 from rlctl.runs.display import Display
 from rlctl.runs.folder import find_checkpoint

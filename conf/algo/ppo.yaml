@@ -4,7 +4,6 @@ epochs: 10 # passes over each rollout
 sequence: 16 # with memory, the steps that a gradient flows through
 clip: 0.2 # how far a probability ratio may stray from 1
 ratio: joint # or per_component: one clipped ratio for each part of the action
-target_kl: null # skip the remaining epochs once an epoch's mean KL passes this
 value_clip: null # how far a value may move in one iteration, in standard deviations of the returns
 value_weight: 0.5
 entropy: 0.01 # the weight of the entropy bonus

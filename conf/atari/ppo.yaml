@@ -1,8 +1,8 @@
 # @package _global_
-# The usual Atari settings (Schulman et al., 2017).
+# The usual Atari settings (Schulman et al., 2017), but for the default rate and clip range:
+# those learn Pong sooner than the usual algo.lr=2.5e-4 algo.lr_width=null algo.clip=0.1.
 env:
   num_envs: 8
 algo:
-  lr: 2.5e-4
   epochs: 4
-  clip: 0.1
+  value_weight: 0.25

@@ -9,6 +9,5 @@ env:
   id: ALE/Pong-v5
 algo:
   gamma: 0.99
-  lr_width: null
 eval:
   episodes: 8

@@ -1,7 +1,7 @@
 # @package _global_
 defaults: [atari, _self_]
 
-steps: 3_000_000
+steps: 1_000_000
 env:
   id: ALE/Pong-v5
   kwargs: {repeat_action_probability: 0} # no sticky actions, as in most published scores

@@ -1,6 +1,6 @@
 """A new encoder in one file: it sees what is in an image, but not where.
 
-    rlctl train --config-dir examples/extending network=pooled env=CarRacing-v3
+rlctl train --config-dir examples/extending network=pooled env=CarRacing-v3
 """
 
 from torch import nn

@@ -1,6 +1,6 @@
 """A new algorithm in one file: REINFORCE with a learned baseline.
 
-    rlctl train --config-dir examples/extending algo=reinforce
+rlctl train --config-dir examples/extending algo=reinforce
 """
 
 from rlctl.algos.base import Algorithm

@@ -86,6 +86,8 @@ class Algorithm(ABC, Generic[S]):
         values = {name: getattr(self.settings, name) or 0.0 for name in self.settings.scheduled}
         for name, schedule in self.settings.schedule.items():
             values[name] *= schedule.factor(step, total)
+        # Many components that all drift carry the state too far from anything that was learned.
+        values["noise_correlation"] **= max(1, self.model.spaces.reals)
         self._scheduled.copy_(torch.tensor(list(values.values())))
         return values
 

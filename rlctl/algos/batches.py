@@ -34,6 +34,12 @@ class Batch:
     def count(self, starts: Array) -> int:
         return -(-len(starts) // self.width)
 
+    def shuffled(self, starts: Array, batches: int, generator: np.random.Generator) -> Array:
+        """Enough to fill that many batches, from one shuffled pass over `starts` after another."""
+        needed = batches * self.width
+        passes = np.tile(starts, (-(-needed // max(len(starts), 1)), 1))
+        return generator.permuted(passes, axis=1).ravel()[:needed]
+
     def run(self, step: Callable[[], None], starts: Array) -> None:
         """Calls `step` on one batch after another. The last is filled up from the first."""
         order = np.resize(starts, (self.count(starts), 1, self.width)) + self._offsets

@@ -1,6 +1,5 @@
 """Adam and RMSProp on one flat tensor, so that a step is a few operations for any network."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import accumulate
@@ -32,7 +31,7 @@ class Optimiser(ABC):
             self.gradients.append(self.gradient.as_strided(*place))
             if lr_width and parameter.ndim > 1:
                 inputs = len(parameter) if parameter.ndim == 2 else parameter[0].numel()
-                self.pace.as_strided(*place).fill_(min(1, lr_width / inputs) ** float(os.environ.get("X_POW", 0.5)))
+                self.pace.as_strided(*place).fill_(min(1, lr_width / inputs) ** 0.5)
         self.state = self.first_state()
 
     def step(self, gradients: Sequence[Tensor], lr: Tensor) -> None:
@@ -48,40 +47,44 @@ class Optimiser(ABC):
     def first_state(self) -> dict[str, Tensor]: ...
 
     @abstractmethod
-    def direction(self) -> tuple[Tensor, Tensor | float]:
+    def direction(self) -> tuple[Tensor, Tensor]:
         """Takes in `gradient`, and returns the step as a new tensor and a factor on it."""
 
 
-class Adam(Optimiser):
-    """Kingma and Ba (2015)."""
+class RmsProp(Optimiser):
+    """With Adam's correction for the average's start at 0, which would make first steps large."""
+
+    decay = 0.99
 
     def first_state(self) -> dict[str, Tensor]:
+        # Each `_weight` is 1 - decay^t, without needing t.
         return {
-            "mean": torch.zeros_like(self.weights),
             "square": torch.zeros_like(self.weights),
-            "mean_weight": self.weights.new_zeros(()),  # 1 - beta^t, without needing t
             "square_weight": self.weights.new_zeros(()),
         }
 
     def direction(self) -> tuple[Tensor, Tensor]:
-        gradient, state = self.gradient, self.state
-        mean = state["mean"].lerp_(gradient, 0.1)
-        square = state["square"].mul_(0.999).addcmul_(gradient, gradient, value=0.001)
-        mean_weight = state["mean_weight"].mul_(0.9).add_(0.1)
-        root_weight = state["square_weight"].mul_(0.999).add_(0.001).sqrt()
-        return mean / square.sqrt().add_(1e-5 * root_weight), root_weight / mean_weight
+        return self.over_root_mean_square(self.gradient)
+
+    def over_root_mean_square(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        gradient, state, rate = self.gradient, self.state, 1 - self.decay
+        square = state["square"].mul_(self.decay).addcmul_(gradient, gradient, value=rate)
+        root_weight = state["square_weight"].mul_(self.decay).add_(rate).sqrt()
+        return x / square.sqrt().add_(1e-5 * root_weight), root_weight
 
 
-class RmsProp(Optimiser):
-    """TensorFlow's form, which starts more gently: the average from 1, and eps inside the root."""
+class Adam(RmsProp):
+    """Kingma and Ba (2015): RMSProp on a moving mean of the gradient."""
+
+    decay = 0.999
 
     def first_state(self) -> dict[str, Tensor]:
-        return {"square": torch.ones_like(self.weights)}
+        mean = {"mean": torch.zeros_like(self.weights), "mean_weight": self.weights.new_zeros(())}
+        return super().first_state() | mean
 
-    def direction(self) -> tuple[Tensor, float]:
-        gradient = self.gradient
-        square = self.state["square"].mul_(0.99).addcmul_(gradient, gradient, value=0.01)
-        return gradient / (square + 1e-5).sqrt_(), 1.0
+    def direction(self) -> tuple[Tensor, Tensor]:
+        direction, factor = self.over_root_mean_square(self.state["mean"].lerp_(self.gradient, 0.1))
+        return direction, factor / self.state["mean_weight"].mul_(0.9).add_(0.1)
 
 
 def minimise(loss: Tensor, optimisers: Sequence[Optimiser], lr: Tensor) -> None:

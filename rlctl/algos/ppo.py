@@ -32,7 +32,6 @@ class PpoSettings(AlgoSettings, frozen=True):
     sequence: Count
     clip: Positive
     ratio: Literal["joint", "per_component"]
-    target_kl: Positive | None
     value_clip: Positive | None
     value_weight: NonNegative
     entropy: NonNegative
@@ -63,18 +62,14 @@ class Ppo(Algorithm[PpoSettings]):
 
     def prepare(self, engine: Engine) -> None:
         self.batch = Batch(self.rollout, self.settings.minibatch, self.settings.sequence)
-        self.epoch_kl = torch.zeros((), device=engine.device)
         self.run_advantages = engine.capture(self.set_advantages)
         self.run_step = engine.capture(self.gradient_step)
 
     def update(self, generator: np.random.Generator) -> None:
         self.run_advantages()
-        starts, limit = self.batch.valid_starts(), self.settings.target_kl
-        for _ in range(self.settings.epochs):
-            self.epoch_kl.zero_()
-            self.batch.run(self.run_step, generator.permutation(starts))
-            if limit and self.epoch_kl.item() > limit * self.batch.count(starts):
-                break
+        starts = self.batch.valid_starts()
+        steps = self.settings.epochs * self.batch.count(starts)
+        self.batch.run(self.run_step, self.batch.shuffled(starts, steps, generator))
 
     def set_advantages(self) -> None:
         advantages = self.set_targets(self.settings.gae_lambda)
@@ -105,6 +100,5 @@ class Ppo(Algorithm[PpoSettings]):
         own, ratio, log_ratio = valid * ~guided, ratio.detach(), log_ratio.detach()
         kl = average((ratio - 1 - log_ratio).sum(1), own)
         clipped = average(((ratio - 1).abs() > now["clip"]).float().mean(1), own)
-        self.epoch_kl.add_(kl)
         self.meter.add(loss=loss, policy_loss=policy_loss, value_loss=value_loss, entropy=entropy)
         self.meter.add(kl=kl, clip_fraction=clipped)

@@ -126,10 +126,7 @@ class PpoCma(Algorithm[PpoCmaSettings]):
     def _fit(
         self, step: Callable[[], None], rows: Array, updates: int, generator: np.random.Generator
     ) -> None:
-        if len(rows):
-            needed = updates * self.batch.width
-            passes = [generator.permutation(rows) for _ in range(-(-needed // len(rows)))]
-            self.batch.run(self.fast[step], np.concatenate(passes)[:needed])
+        self.batch.run(self.fast[step], self.batch.shuffled(rows, updates, generator))
 
     def _features(self, observations: list[Tensor]) -> Features:
         return self.model.inputs.forward([self.batch.take(entry) for entry in observations])

@@ -54,9 +54,7 @@ def resume(path: Path, typed: Sequence[str], trusted: bool) -> None:
 
 def _sign_off(result: "Result") -> None:
     row, folder = result.row, shlex.quote(str(result.folder.path))
-    played = (
-        f"over {row['eval_episodes']} greedy episodes" if "eval_return" in row else "in training"
-    )
+    played = "in evaluation" if "eval_return" in row else "in training"
     display.console().print(
         f"Return {display.number(result.score)} {played}, after {row['step']:,} steps and "
         f"{row['seconds']:,.1f} s.\nNext: rlctl eval {folder}"

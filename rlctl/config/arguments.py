@@ -5,10 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rlctl.config import presets
-from rlctl.config.overrides import as_values
 from rlctl.errors import UsageError, suggestion
-
-__all__ = ["Arguments", "as_values", "read_arguments"]
 
 SHORT_FLAGS = {
     "-m": "--multirun",

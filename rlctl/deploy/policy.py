@@ -14,7 +14,7 @@ from rlctl.deploy.player import Player, noise_generator, read_board
 from rlctl.deploy.saved import load_model
 from rlctl.deploy.scoring import Scores, encode_actions, score
 from rlctl.envs.board import Board
-from rlctl.envs.seat import EnvMistake, write_mask, write_observation
+from rlctl.envs.seat import EnvMistake, View
 from rlctl.envs.spaces import MASK_KEY, action_at
 from rlctl.nets.model import Model, Output
 
@@ -38,8 +38,7 @@ class Policy:
         self._spaces = replace(model.spaces, agents=1, mask=mask)
         self._engine = choose_engine(model, "cpu", config["engine"])
         self._board = Board(self._spaces, envs=1, streams=1)
-        self._rows = [array[0, ...] for array in self._board.observations]
-        self._mask, self._first = self._board.mask[0], self._board.first.data
+        self._view, self._first = View(self._board, 0), self._board.first.data
         self._memory = torch.zeros(1, model.memory_size)
         self._generator = noise_generator(None)
         self._players: dict[bool, Player] = {}
@@ -97,7 +96,7 @@ class Policy:
             self._show_mask(observation, mask, choosing)
         elif mask is not None:
             raise ValueError("This policy has no discrete actions to mask.")
-        write_observation(spaces, self._rows, observation, whole or bool(self._first[0]))
+        self._view.write_observation(observation, whole or bool(self._first[0]))
         if self._board.fault():
             raise ValueError("An observation holds NaN or infinity.")
 
@@ -107,7 +106,7 @@ class Policy:
             if mask is None and choosing:
                 raise ValueError("This policy was trained with action masks, so it needs mask=.")
         try:
-            write_mask(self._spaces, self._mask, mask, final=not choosing)
+            self._view.write_mask(mask, final=not choosing)
         except EnvMistake as mistake:
             raise ValueError(f"The mask is unusable: {mistake}.") from None
 

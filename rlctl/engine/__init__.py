@@ -52,8 +52,11 @@ def _cuda_graph(function: Callable[[], None]) -> Callable[[], None]:
     torch.cuda.synchronize()
     stream = torch.cuda.Stream()
     with torch.cuda.stream(stream):
-        record(function, {})  # cuDNN and cuBLAS set themselves up outside the graph
+        calls = record(function, {})  # cuDNN and cuBLAS set themselves up outside the graph
     torch.cuda.synchronize()
+    if not calls:
+        return function  # torch warns of an empty graph
+    del calls  # they hold every temporary
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph, stream=stream):
         function()

@@ -1,42 +1,44 @@
 """What each elementwise torch operation computes, by its name and in its argument order."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import reduce
+
+from numpy.polynomial import Polynomial
 
 from rlctl.engine.ir import Value
 
 
-def _exp_parts(x: Value) -> tuple[Value, Value]:
-    """(2^n, p) with exp(x) = 2^n (1 + p), in float32. The C library's exp is not vectorised."""
+def _exp(x: Value) -> Value:
+    """2^n exp(rest), with a short series for the rest. The C library's exp is not vectorised."""
+    if x.kind == "double":
+        return x.intrinsic("exp")
     x = _at_most(_at_least(x, -88.0), 89.0)
     rounder = 1.5 * 2**23  # adding it leaves the nearest integer in the lowest bits
     shifted = x * math.log2(math.e) + rounder
     n = shifted - rounder
     coarse_ln2 = 710 / 1024  # so few bits that n times it is exact
     rest = x - n * coarse_ln2 - n * (math.log(2) - coarse_ln2)
-    series = rest * (1 / math.factorial(7))
-    for power in range(6, 0, -1):
-        series = (series + 1 / math.factorial(power)) * rest
-    return ((shifted.bits_as("i32") + 127) << 23).bits_as("float"), series
-
-
-def _exp(x: Value) -> Value:
-    if x.kind == "double":
-        return x.intrinsic("exp")
-    power, series = _exp_parts(x)
-    return power * (series + 1)
-
-
-def _expm1(x: Value) -> Value:
-    if x.kind == "double":
-        return _exp(x) - 1
-    power, series = _exp_parts(x)
-    return power * series + (power - 1)
+    power = ((shifted.bits_as("i32") + 127) << 23).bits_as("float")
+    return power * _series((1 / math.factorial(k) for k in range(8)), rest)
 
 
 def _tanh(x: Value) -> Value:
-    grown = _expm1(_at_most(x + x, 40.0))
-    return grown / (grown + 2)
+    """Lambert's continued fraction x / (1 + x² / (3 + x² / (5 + ...))), as one division."""
+    if x.kind == "double":
+        return 1 - 2 / (_exp(x + x) + 1)
+    x = _at_most(_at_least(x, -8.0), 8.0)  # past this, float32 can hardly tell it from 1
+    above, below = Polynomial([0.0]), Polynomial([1.0])
+    for odd in range(23, 1, -2):
+        above, below = below * Polynomial([0, 1]), odd * below + above
+    scale = (below + above).coef[0]
+    return x * _series(below.coef / scale, x * x) / _series((below + above).coef / scale, x * x)
+
+
+def _series(coefficients: Iterable[float], x: Value) -> Value:
+    """The polynomial with these coefficients, lowest power first."""
+    *lower, highest = map(float, coefficients)
+    return reduce(lambda total, each: total * x + each, reversed(lower), x.like(highest))
 
 
 def _sigmoid(x: Value) -> Value:

@@ -1,5 +1,6 @@
 """Chooses the kernels that do a recorded call's work."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ from torch import Tensor
 
 from rlctl.engine.formulas import FORMULAS, REDUCTIONS
 from rlctl.engine.kernels import Axis, CopyRows, Kernel, Map, Matmul
-from rlctl.engine.recording import Call
+from rlctl.engine.recording import Call, memory_of
 
 KINDS = {
     torch.bool: "i1",
@@ -21,13 +22,26 @@ KINDS = {
 COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 ALIASES = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "bitwise_not": "logical_not"}
 
+# Transposed copies that are still current, by memory and view. An LSTM needs one at every step.
+Copies = dict[int, dict[tuple[int, ...], Tensor]]
+
 
 class Launch(NamedTuple):
     kernel: Kernel
     tensors: list[Tensor]
 
 
-def lower(call: Call) -> list[Launch] | None:
+def lower_all(calls: Sequence[Call]) -> list[list[Launch] | None]:
+    copies: Copies = defaultdict(dict)
+    lowered = []
+    for call in calls:
+        lowered.append(_lower(call, copies))
+        for tensor in call.writes:
+            copies.pop(memory_of(tensor), None)
+    return lowered
+
+
+def _lower(call: Call, copies: Copies) -> list[Launch] | None:
     """The launches that replace `call`, or None where no kernel fits and torch must do it."""
     if any(tensor.dtype not in KINDS for tensor in call.reads + call.writes):
         return None
@@ -44,7 +58,7 @@ def lower(call: Call) -> list[Launch] | None:
         case "zero":
             return [_copy(output, output.new_zeros(()))]
         case "mm" | "addmm":
-            return _matmul(output, call)
+            return _matmul(output, call, copies)
         case "index_select":
             return _copy_rows(output, args[0], args[1], args[2], scatter=False)
         case "index_copy":
@@ -119,7 +133,7 @@ def _axes(tensors: Sequence[Tensor], dims: Iterable[int]) -> tuple[Axis, ...]:
     return tuple(merged)
 
 
-def _matmul(output: Tensor, call: Call) -> list[Launch] | None:
+def _matmul(output: Tensor, call: Call, copies: Copies) -> list[Launch] | None:
     *biases, left, right = call.args
     plain = output.dtype == torch.float32 and not call.kwargs and not call.changed
     large = right.numel() > 2**17 or (min(right.shape) > 16 and len(left) * right.numel() > 2**21)
@@ -130,8 +144,14 @@ def _matmul(output: Tensor, call: Call) -> list[Launch] | None:
     def with_adjacent_columns(matrix: Tensor) -> Tensor:
         if matrix.stride(1) == 1 or matrix.shape[1] == 1:
             return matrix
-        launches.append(_copy(torch.empty(matrix.shape), matrix))
-        return launches[-1].tensors[0]
+        known, view = (
+            copies[memory_of(matrix)],
+            (matrix.data_ptr(), *matrix.shape, *matrix.stride()),
+        )
+        if view not in known:
+            known[view] = torch.empty(matrix.shape)
+            launches.append(_copy(known[view], matrix))
+        return known[view]
 
     right = with_adjacent_columns(right)
     bias = (biases[0] if biases else torch.zeros(())).expand(output.shape)

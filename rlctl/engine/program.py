@@ -9,7 +9,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from rlctl.engine import jit
-from rlctl.engine.lowering import Launch, is_constant, lower
+from rlctl.engine.lowering import Launch, is_constant, lower_all
 from rlctl.engine.recording import Call, memory_of, record, tensors_in
 from rlctl.engine.rewrites import REWRITES
 
@@ -20,7 +20,7 @@ class Program:
     def __init__(self, function: Callable[[], None]) -> None:
         calls = _without_constants(_without_dead_calls(record(function, REWRITES)))
         _reuse_memory(calls)
-        self._plan = [(call, lower(call)) for call in calls]  # also keeps every buffer alive
+        self._plan = list(zip(calls, lower_all(calls), strict=True))  # keeps every buffer alive
         jit.compile_kernels([each.kernel for _, launches in self._plan for each in launches or []])
         self._steps: list[Callable[[], object]] = []
         for by_torch, group in groupby(self._plan, key=lambda entry: entry[1] is None):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlctl.envs.board import Board
-from rlctl.envs.spaces import MASK_KEY, Array, Spaces, action_at, flat_mask
+from rlctl.envs.spaces import MASK_KEY, action_at, flat_mask
 from rlctl.errors import RlctlError
 
 
@@ -36,40 +36,51 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
     return method if callable(method) else None
 
 
-def write_observation(spaces: Spaces, rows: list[Array], observation: Any, first: bool) -> None:
-    """Copies each entry into its row. A stack starts out full of the first observation."""
-    for leaf, row in zip(spaces.observations, rows, strict=True):
-        value = leaf.pick(observation) if leaf.path else observation
-        if spaces.stack == 1 or first:
-            row[...] = value
-        else:
-            row[:-1] = row[1:]
-            row[-1] = value
+class View:
+    """Writes what one slot sees. It runs at every step, so all it can is worked out first."""
 
+    def __init__(self, board: Board, slot: int) -> None:
+        spaces = self.spaces = board.spaces
+        rows = (array[slot, ...] for array in board.observations)
+        self.entries = [
+            (leaf.path, row) for leaf, row in zip(spaces.observations, rows, strict=True)
+        ]
+        self.stacks, self.mask = spaces.stack > 1, board.mask[slot]
+        self.branch_starts = [0, *accumulate(spaces.branches[:-1])]
 
-def write_mask(spaces: Spaces, row: Array, mask: Any, *, final: bool = False) -> None:
-    """No mask means that all is legal. So does an empty one, on an episode's `final` step."""
-    try:
-        legal = None if mask is None else flat_mask(mask, spaces.actions)
-    except KeyError as error:
-        raise EnvMistake(f"the action mask lacks the entry {error}") from None
-    if legal is not None and legal.size != row.size:
-        raise EnvMistake(f"the action mask has {legal.size} entries, for {row.size} choices")
-    row[...] = True if legal is None else legal
-    if np.count_nonzero(row) < row.size:
-        branches = spaces.branches
-        if not np.logical_or.reduceat(row, [0, *accumulate(branches[:-1])]).all():
+    def write_observation(self, observation: Any, first: bool) -> None:
+        """A stack starts out full of the first observation."""
+        for path, row in self.entries:
+            value = observation
+            for key in path:
+                value = value[key]
+            if self.stacks and not first:
+                row[:-1] = row[1:]
+                row[-1] = value
+            else:
+                row[...] = value
+
+    def write_mask(self, mask: Any, final: bool) -> None:
+        """No mask means that all is legal. So does an empty one, on an episode's `final` step."""
+        row, starts = self.mask, self.branch_starts
+        try:
+            legal = np.ones_like(row) if mask is None else flat_mask(mask, self.spaces.actions)
+        except KeyError as error:
+            raise EnvMistake(f"the action mask lacks the entry {error}") from None
+        if legal.size != row.size:
+            raise EnvMistake(f"the action mask has {legal.size} entries, for {row.size} choices")
+        row[...] = legal
+        several = len(starts) > 1
+        if not (np.logical_or.reduceat(row, starts).all() if several else 1 in row.tobytes()):
             if not final:
-                raise EnvMistake(
-                    "the mask forbids every action" + " of a branch" * (len(branches) > 1)
-                )
+                raise EnvMistake("the mask forbids every action" + " of a branch" * several)
             row[...] = True
 
 
 class Seat:
     def __init__(self, board: Board, slot: int, streams: list[str], finished: list[Episode]):
         self.board, self.spaces, self.slot, self.finished = board, board.spaces, slot, finished
-        self.rows = [array[slot, ...] for array in board.observations]
+        self.view = View(board, slot)
         self.info_streams = list(enumerate(streams))[1:]
         self.heuristic: Callable[[Any], Any] | None = None
         self.ask_mask: Callable[[], Any] | None = None
@@ -111,11 +122,11 @@ class Seat:
 
     def show(self, observation: Any, info: Any, first: bool = False, final: bool = False) -> None:
         spaces = self.spaces
-        write_observation(spaces, self.rows, observation, first)
+        self.view.write_observation(observation, first)
         if spaces.mask:
             source = observation if spaces.mask == "observation" else info
             mask = self.ask_mask() if self.ask_mask else source.get(MASK_KEY)
-            write_mask(spaces, self.board.mask[self.slot], mask, final=final)
+            self.view.write_mask(mask, final)
         if self.heuristic and not final:
             self._advise(self.heuristic(observation))
 

@@ -23,15 +23,10 @@ class Dense(nn.Module):
         return torch.addmm(self.bias, x, self.weight)
 
 
-class LayerNorm(nn.Module):
-    def forward(self, x: Tensor) -> Tensor:
-        return x * (x.square().mean(-1, keepdim=True) + 1e-2).rsqrt()
-
-
-def mlp(widths: Sequence[int], activation: str, layer_norm: bool) -> nn.Sequential:
+def mlp(widths: Sequence[int], activation: str) -> nn.Sequential:
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
-        layers += [Dense(inputs, outputs), *[LayerNorm()] * layer_norm, ACTIVATIONS[activation]()]
+        layers += [Dense(inputs, outputs), ACTIVATIONS[activation]()]
     return nn.Sequential(*layers)
 
 

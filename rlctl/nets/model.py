@@ -6,13 +6,14 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
+from msgspec.structs import replace
 from torch import Tensor, nn
 
 from rlctl.envs.spaces import Spaces
 from rlctl.nets.actions import ActionCodec
 from rlctl.nets.distributions import Distribution, split
 from rlctl.nets.encoders import width_of
-from rlctl.nets.inputs import Features, Inputs, join
+from rlctl.nets.inputs import Features, Inputs, encoder_names, join
 from rlctl.nets.layers import Dense, Lstm, mlp
 from rlctl.nets.normalisers import ValueScale
 from rlctl.nets.settings import Heads, NetworkSettings
@@ -40,7 +41,7 @@ class Body(nn.Module):
         self.encoders = nn.ModuleList(image.make_encoder() for image in inputs.images)
         encoded = map(width_of, self.encoders, (image.shape for image in inputs.images))
         widths = [inputs.vector_width + sum(encoded), *hidden]
-        self.layers = mlp(widths, settings.activation, settings.layer_norm)
+        self.layers = mlp(widths, settings.activation)
         self.lstm = Lstm(widths[-1], settings.memory) if settings.memory else None
         self.width = widths[-1] + settings.memory
         self.halved = False
@@ -67,10 +68,12 @@ class Model(nn.Module):
 
     def __init__(self, spaces: Spaces, settings: NetworkSettings, heads: Heads) -> None:
         super().__init__()
-        self.spaces, self.design = spaces, heads
-        self.inputs = Inputs(spaces, settings)
+        keys = [leaf.key for leaf in spaces.observations]
+        encoders = heads.encoders or dict(zip(keys, encoder_names(spaces, settings), strict=True))
+        self.inputs = Inputs(spaces, replace(settings, encoders=encoders))
         self.codec = ActionCodec(spaces.actions)
-        self.hidden = _hidden(self.inputs) if settings.hidden == "auto" else settings.hidden
+        self.hidden = _hidden(self.inputs, settings) if heads.hidden is None else heads.hidden
+        self.spaces, self.design = spaces, replace(heads, hidden=self.hidden, encoders=encoders)
         critic_hidden = self.hidden if settings.critic_hidden is None else settings.critic_hidden
         self.actor = Body(self.inputs, self.hidden, settings)
         self.critic = None if heads.shared else Body(self.inputs, critic_hidden, settings)
@@ -181,7 +184,9 @@ def _into_log_sd_range(x: Tensor) -> Tensor:
     return low + (high - low) * x.sigmoid()
 
 
-def _hidden(inputs: Inputs) -> list[int]:
+def _hidden(inputs: Inputs, settings: NetworkSettings) -> list[int]:
+    if settings.hidden != "auto":
+        return settings.hidden
     if not inputs.images:
         return [64, 64]
     return [] if len(inputs.readers) == 1 else [256]

@@ -44,7 +44,25 @@ class ObservationScale(nn.Module):
         self.variance.lerp_(variance, share).add_(moved * moved * share * (1 - share))
         self.mean.add_(moved * share)
         self.shift.copy_(self.mean)
-        self.factor.copy_((self.variance + 1e-10).rsqrt())
+        self.factor.copy_(self.spread().rsqrt())
+
+    def spread(self) -> Tensor:
+        return self.variance + 1e-10
+
+
+class PixelScale(ObservationScale):
+    """Takes the mean image away, so that what moves stands out. All pixels share one factor."""
+
+    def __init__(self, size: int, extent: float) -> None:
+        super().__init__(size)
+        self.floor = (extent / 16) ** 2 + 1e-10  # for scenes that have hardly changed so far
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Works in place: a batch of images is large."""
+        return x.sub_(self.shift).mul_(self.factor)
+
+    def spread(self) -> Tensor:
+        return self.variance.mean() + self.floor
 
 
 class ValueScale(nn.Module):

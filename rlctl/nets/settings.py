@@ -20,7 +20,6 @@ class NetworkSettings(Plain, frozen=True):
     hidden: list[Width] | Literal["auto"]
     critic_hidden: list[Width] | None
     activation: Literal["tanh", "relu", "leaky_relu", "silu"]
-    layer_norm: bool
     memory: Annotated[int, Meta(ge=0, le=4096)]
     shared: bool | Literal["auto"]
     precision: Literal["auto", "float32", "bfloat16"]
@@ -43,3 +42,6 @@ class Heads(Plain, frozen=True):
     variance: Literal["global", "network", "separate"] = "global"
     bounded: bool = False  # mean and sd squashed into their ranges
     action_values: bool = False  # a critic output per action
+    # What `auto` came to. Once saved they bind, so a later change of rule cannot break old runs.
+    hidden: list[Width] | None = None
+    encoders: dict[str, str] | None = None

@@ -34,7 +34,10 @@ class Learner:
         algo, kind = settings.algo_settings(), find_algorithm(settings.algo_name)
         torch.set_num_threads(1)  # the starting weights must not depend on the cores
         torch.manual_seed(settings.seed)
-        heads = kind.heads(algo, self.spaces, settings.network, _plain_heads(settings, self.spaces))
+        if weights:
+            weights.spaces.check_same(self.spaces, "the checkpoint")
+        plain = _plain_heads(settings, self.spaces, weights)
+        heads = kind.heads(algo, self.spaces, settings.network, plain)
         self.model = model = Model(self.spaces, settings.network, heads)
         if weights:
             _check_same_model(weights, model)
@@ -179,16 +182,18 @@ class Diverged(RlctlError):
         )
 
 
-def _plain_heads(settings: Settings, spaces: Spaces) -> Heads:
+def _plain_heads(settings: Settings, spaces: Spaces, saved: Checkpoint | None) -> Heads:
     network = settings.network
+    streams = tuple(stream.weight for stream in settings.env.all_streams.values())
+    if saved and saved.config["network"] == settings.as_data()["network"]:
+        old = saved.heads
+        return Heads(streams, old.shared, hidden=old.hidden, encoders=old.encoders)
     # Convolutions cost too much to run twice; dense layers learn better apart.
     by_default = has_convolutions(spaces, network) and network.critic_hidden is None
-    shared = by_default if network.shared == "auto" else network.shared
-    return Heads(tuple(stream.weight for stream in settings.env.all_streams.values()), shared)
+    return Heads(streams, by_default if network.shared == "auto" else network.shared)
 
 
 def _check_same_model(saved: Checkpoint, model: Model) -> None:
-    saved.spaces.check_same(model.spaces, "the checkpoint")
     ours = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
     theirs = {name: array.shape for name, array in saved.model.items()}
     for name in (name for name in ours | theirs if ours.get(name) != theirs.get(name)):

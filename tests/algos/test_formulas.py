@@ -52,8 +52,12 @@ def test_gae_equals_its_recursion(length, seed):
 
 def test_standardising_ignores_filler_and_survives_equal_advantages():
     valid = tensor([True, True, False])
-    assert standardised(tensor([1e-6, 3e-6, 9]), valid, centre=True).tolist() == pytest.approx([-1, 1, 0])
-    assert standardised(tensor([1.0, 3, 9]), valid, centre=False).tolist() == pytest.approx([1, 3, 0])
+    assert standardised(tensor([1e-6, 3e-6, 9]), valid, centre=True).tolist() == pytest.approx(
+        [-1, 1, 0]
+    )
+    assert standardised(tensor([1.0, 3, 9]), valid, centre=False).tolist() == pytest.approx(
+        [1, 3, 0]
+    )
     assert standardised(tensor([2.0, 2, 2]), valid, centre=True).tolist() == [0, 0, 0]
 
 
@@ -105,7 +109,10 @@ def test_adam_with_clipping_matches_torch():
     torch.manual_seed(0)
     ours = [torch.nn.Parameter(torch.randn(shape)) for shape in [(3, 5), (7,)]]
     theirs = [torch.nn.Parameter(each.detach().clone()) for each in ours]
-    adam, reference = Adam(ours, max_norm=0.5, lr_width=None), torch.optim.Adam(theirs, 0.01, eps=1e-5)
+    adam, reference = (
+        Adam(ours, max_norm=0.5, lr_width=None),
+        torch.optim.Adam(theirs, 0.01, eps=1e-5),
+    )
     for _ in range(20):
         minimise(sum(each.sin().sum() for each in ours), [adam], tensor(0.01))
         reference.zero_grad()
@@ -115,10 +122,20 @@ def test_adam_with_clipping_matches_torch():
     torch.testing.assert_close(ours, theirs)
 
 
-def test_rmsprop_starts_its_average_at_one():
+def test_rmsprop_divides_by_a_corrected_average():
     weight = torch.nn.Parameter(torch.zeros(1))
-    minimise(2 * weight.sum(), [RmsProp([weight], max_norm=None, lr_width=None)], tensor(0.1))
-    assert weight.item() == pytest.approx(-0.1 * 2 / math.sqrt(0.99 + 0.01 * 4 + 1e-5))
+    rmsprop = RmsProp([weight], max_norm=None, lr_width=None)
+    for gradient in (2, 1):
+        minimise(gradient * weight.sum(), [rmsprop], tensor(0.1))
+    mean_square = (0.99 * 4 + 1) / 1.99
+    assert weight.item() == pytest.approx(-0.1 - 0.1 / math.sqrt(mean_square), rel=1e-4)
+
+
+def test_wide_layers_take_smaller_steps():
+    shapes = [(16, 300), (256, 2), (2, 16, 8, 8), (300,)]  # dense, dense, convolution, bias
+    weights = [torch.nn.Parameter(torch.zeros(shape)) for shape in shapes]
+    minimise(sum(each.sum() for each in weights), [Adam(weights, None, lr_width=64)], tensor(1.0))
+    assert [-each.mean().item() for each in weights] == pytest.approx([1, 0.5, 0.25, 1], rel=1e-4)
 
 
 @pytest.mark.parametrize(

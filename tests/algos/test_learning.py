@@ -22,7 +22,9 @@ def iterate(learner, times):
 
 
 def test_the_value_runs_on_past_a_time_limit():
-    run = train(f"{TASKS}:Constant", "env.max_steps=5", "algo.gamma=0.9", "algo.horizon=32", "steps=2e4")
+    run = train(
+        f"{TASKS}:Constant", "env.max_steps=5", "algo.gamma=0.9", "algo.horizon=32", "steps=2e4"
+    )
     assert rlctl.load(run).value(ONE) == pytest.approx(10, abs=0.3)
 
 
@@ -34,7 +36,9 @@ def test_termination_wins_over_a_time_limit_on_the_same_step(limit):
 
 @pytest.mark.parametrize(("ending", "rows"), [("env.kwargs.length=3", 15), ("env.max_steps=3", 20)])
 def test_five_episodes_of_three_steps_count_as_fifteen(ending, rows):
-    (row,) = metrics(train(f"{TASKS}:Constant", ending, "env.num_envs=1", f"algo.horizon={rows}", "steps=15"))
+    (row,) = metrics(
+        train(f"{TASKS}:Constant", ending, "env.num_envs=1", f"algo.horizon={rows}", "steps=15")
+    )
     assert (row["step"], row["episodes"]) == (15, 5)
     assert row["episode_return"] == row["episode_length"] == 3
 
@@ -131,7 +135,9 @@ class TestPpoCma:
 
     @pytest.mark.parametrize(("pretraining", "slack"), [(0, 1e-4), (1500, 0.05)])
     def test_it_starts_at_the_set_mean_and_sd(self, pretraining, slack):
-        learner = self.learner("algo.start_mean=-1", "algo.start_sd=0.5", f"algo.pretrain_steps={pretraining}")
+        learner = self.learner(
+            "algo.start_mean=-1", "algo.start_sd=0.5", f"algo.pretrain_steps={pretraining}"
+        )
         iterate(learner, 1)
         policy, _ = learner.model.policy([acted(learner.rollout.observations[0])], None, None)
         assert (policy.mean + 0.5).abs().max() < slack  # Pendulum's bounds are -2 and 2

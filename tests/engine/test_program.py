@@ -86,6 +86,15 @@ def test_argmax_takes_the_first_of_equals():
     assert not check(lambda x: x.argmax(-1), torch.randint(3, (50, 7)).float())
 
 
+def test_a_transposed_matrix_is_read_again_once_it_has_changed():
+    def function(x, weight):
+        changing = weight.clone()
+        first = x @ changing.t() @ changing.t()
+        return first @ changing.mul_(2).t()
+
+    assert not check(function, torch.randn(3, 5), torch.randn(5, 5), tolerance=1e-4)
+
+
 def test_rows_are_chosen_by_the_current_index():
     table, index = torch.randn(9, 5), torch.arange(9)
     assert not check(lambda t, i: t.index_select(0, i[:4]), table, index)

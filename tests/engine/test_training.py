@@ -6,7 +6,16 @@ import torch
 
 import rlctl
 from rlctl.engine.program import Program
-from tests.support import TESTS, Notices, make_learner, metrics, resume, same_weights, train, weights
+from tests.support import (
+    TESTS,
+    Notices,
+    make_learner,
+    metrics,
+    resume,
+    same_weights,
+    train,
+    weights,
+)
 
 EVERYTHING = f"env={TESTS}/algos/tasks.py:Everything"
 SMALL = ("steps=500", "env.num_envs=4", "algo.horizon=24")
@@ -26,16 +35,22 @@ CASES = {
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
+def numbers(row):
+    return {name: value for name, value in row.items() if value is not None}
+
+
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=needs_gpu)])
 @pytest.mark.parametrize("case", CASES)
 def test_the_engine_agrees_with_eager(case, device):
     common = (*CASES[case], *SMALL, "network.precision=float32")
     fast, eager = train(*common, f"device={device}"), train(*common, "engine=eager")
     for name, expected in weights(eager).items():
-        np.testing.assert_allclose(weights(fast)[name], expected, rtol=2e-3, atol=2e-4, err_msg=name)
+        np.testing.assert_allclose(
+            weights(fast)[name], expected, rtol=2e-3, atol=2e-4, err_msg=name
+        )
     assert len(metrics(fast)) >= 5
     for ours, theirs in zip(metrics(fast), metrics(eager), strict=True):
-        assert ours == pytest.approx(theirs, rel=5e-3, abs=5e-3)
+        assert numbers(ours) == pytest.approx(numbers(theirs), rel=5e-3, abs=5e-3)
 
 
 @pytest.mark.parametrize(
@@ -71,5 +86,5 @@ def test_a_gpu_run_with_a_camera_resumes_exactly_and_moves_between_devices(algo)
     assert on_gpu.returns == pytest.approx(on_cpu.returns, abs=1e-2)
     assert rlctl.evaluate(run, 3, sample=True).returns != on_gpu.returns
     resume(run, "steps=700", "device=cpu", display=notices)
-    assert "it ran on cuda, cuda-graph engine, 1 thread, bfloat16" in notices.messages[-1]
+    assert "it ran on cuda, cuda-graph engine, 1 thread, bfloat16" in "".join(notices.messages)
     assert metrics(resume(run, "steps=900", "device=cuda"))[-1]["step"] >= 900

@@ -25,8 +25,12 @@ def test_a_mixed_masked_distribution_matches_torch():
     branches = [Categorical(logits=x) for x in logits.where(mask, -torch.inf).split([3, 3, 4], 1)]
     action = ours.act(Noise(torch.randn(6, 2), torch.randn(6, 10)))
 
-    log_prob = sum(each.log_prob(choice) for each, choice in zip(branches, action.choice.T, strict=True))
-    torch.testing.assert_close(ours.log_prob(action), log_prob + normal.log_prob(action.real).sum(1))
+    log_prob = sum(
+        each.log_prob(choice) for each, choice in zip(branches, action.choice.T, strict=True)
+    )
+    torch.testing.assert_close(
+        ours.log_prob(action), log_prob + normal.log_prob(action.real).sum(1)
+    )
     entropy = sum(each.entropy() for each in branches) + normal.entropy().sum(1)
     torch.testing.assert_close(ours.entropy(), entropy)
     assert ours.act(None).choice.T.tolist() == [each.mode.tolist() for each in branches]
@@ -36,7 +40,9 @@ def test_gumbel_noise_samples_the_probabilities():
     logits, nothing = torch.tensor([0.1, 0.6, 0.3]).log().expand(20_000, 3), torch.zeros(20_000, 0)
     noise = Noise(nothing, -torch.empty(20_000, 3).exponential_().log())
     choices = Distribution(nothing, nothing, logits, None, [3]).act(noise).choice
-    assert (choices.flatten().bincount() / 20_000).tolist() == pytest.approx([0.1, 0.6, 0.3], abs=0.01)
+    assert (choices.flatten().bincount() / 20_000).tolist() == pytest.approx(
+        [0.1, 0.6, 0.3], abs=0.01
+    )
 
 
 def test_the_lstm_matches_torch_and_forgets_at_an_episodes_start():
