@@ -49,11 +49,13 @@ network:
   precision: auto # of convolutions in training: float32 or bfloat16; auto is bfloat16 where it is fast
 
 algo:
-  horizon: 128 # steps of each env copy in one iteration
+  # Steps of each env copy in one iteration. auto gives 2,048 in all for every four real numbers
+  # of the action, but at least 2,048 in all and 32 for each copy.
+  horizon: auto
   lr: 1.0e-3
   lr_width: 64 # a layer with more inputs has its rate scaled by sqrt(this / inputs); null for one rate
-  gamma: 0.995 # the discount
-  gae_lambda: 0.95
+  gamma: 0.993 # the discount
+  gae_lambda: 0.9
   max_gradient_norm: 0.5 # for each network; null for no clipping
   noise_correlation: 0.9 # of Gaussian noise from step to step, to the power of the action's size
   # A schedule multiplies a rate, clip range or loss weight, as in algo.schedule.clip.shape=cosine.

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from rlctl.config.overrides import as_values
 from rlctl.config.compose import compose
+from rlctl.config.overrides import as_values
 from rlctl.runs.display import Display
 from rlctl.runs.folder import find_checkpoint
 from rlctl.training import launch

@@ -1,6 +1,7 @@
 name: ppo
-minibatch: 256 # transitions in one gradient step
+minibatch: auto # transitions in one gradient step; auto is a sixteenth of a rollout, and at least 256
 epochs: 10 # passes over each rollout
+estimates: 5 # times that advantages are computed in those, at most every other pass; 1 with images or memory
 sequence: 16 # with memory, the steps that a gradient flows through
 clip: 0.2 # how far a probability ratio may stray from 1
 ratio: joint # or per_component: one clipped ratio for each part of the action

@@ -1,7 +1,9 @@
 name: ppo_cma
+horizon: 256
 gamma: 0.99
+gae_lambda: 0.85
 minibatch: 256 # transitions in one gradient step
-epochs: 5 # passes over each rollout, for each of the three networks
+epochs: 3 # passes over each rollout, for each of the three networks
 updates: null # gradient steps for each network, in place of epochs
 history: 9 # iterations of experience that the variance is fitted to
 negatives: mirror # negative advantages: mirror them, drop them (positive), or use them (signed; unstable)

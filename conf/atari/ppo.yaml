@@ -4,5 +4,7 @@
 env:
   num_envs: 8
 algo:
+  horizon: 128
   epochs: 4
+  gae_lambda: 0.95
   value_weight: 0.25

@@ -18,6 +18,7 @@ algo:
   lr_width: null
   noise_correlation: 0
   gamma: 0.99
+  gae_lambda: 0.95
   history: 9
   critic_lambda: 1
   critic_loss: l1

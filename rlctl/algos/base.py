@@ -1,13 +1,15 @@
 """What the trainer asks of an algorithm, and the state that all of them keep."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from rlctl.algos.batches import Batch
 from rlctl.algos.optimisers import Adam, Optimiser
 from rlctl.algos.returns import explained_variance, gae
 from rlctl.algos.rollout import Rollout, acted
@@ -66,13 +68,14 @@ class Algorithm(ABC, Generic[S]):
         # Rollout-shaped; values and targets are in the critic's standard units.
         self.advantages = rollout.zeros()
         self.old_values, self.targets = (torch.zeros_like(rollout.values) for _ in range(2))
+        self.fresh_values = torch.zeros_like(rollout.values)  # in raw reward
         self.prepare(engine)
 
     @abstractmethod
     def prepare(self, engine: Engine) -> None:
         """Makes buffers, and captures the functions that `update` calls."""
 
-    def start_policy(self) -> None:  # noqa: B027
+    def start_policy(self) -> None:
         """Sets the starting mean and sd of a new model."""
 
     @abstractmethod
@@ -91,22 +94,35 @@ class Algorithm(ABC, Generic[S]):
         self._scheduled.copy_(torch.tensor(list(values.values())))
         return values
 
-    def estimate(self, lam: float) -> Tensor:
+    def estimate(self, lam: float, values: Tensor) -> Tensor:
         """Each stream's advantages in raw reward, as [horizon * slots, streams]."""
         rollout = self.rollout
-        outcome = rollout.reward[1:], rollout.values, rollout.terminated[1:], rollout.valid[:-1]
+        outcome = rollout.reward[1:], values, rollout.terminated[1:], rollout.valid[:-1]
         return gae(*outcome, self.gammas, lam).flatten(0, 1)
 
-    def set_targets(self, lam: float) -> Tensor:
+    def set_targets(self, lam: float, fresh_values: Tensor | None = None) -> Tensor:
         """Fills `targets` and `old_values`, and returns the advantages summed by weight."""
-        advantages, scale = self.estimate(lam), self.model.value_scale
-        values, valid = acted(self.rollout.values), acted(self.rollout.valid)
-        targets = advantages + values
+        rollout, scale = self.rollout, self.model.value_scale
+        values = rollout.values if fresh_values is None else fresh_values
+        advantages, valid = self.estimate(lam, values), acted(rollout.valid)
+        targets = advantages + acted(values)
         scale.update(targets, valid, self.model.value_head)
         acted(self.targets).copy_(scale.to_standard(targets) * valid[:, None])
-        acted(self.old_values).copy_(scale.to_standard(values) * valid[:, None])
-        self.meter.add(explained_variance=explained_variance(advantages, targets, valid))
+        acted(self.old_values).copy_(scale.to_standard(acted(rollout.values)) * valid[:, None])
+        if fresh_values is None:
+            self.meter.add(explained_variance=explained_variance(advantages, targets, valid))
         return (advantages * self.stream_weights).sum(1)
+
+    def revaluer(self, batch: Batch, engine: Engine) -> Callable[[], None]:
+        """A function that fills `fresh_values` by the critic as it is then. Not for memory."""
+        model, rollout = self.model, self.rollout
+
+        @torch.no_grad()
+        def revalue() -> None:
+            features = model.inputs.forward([batch.take(entry) for entry in rollout.observations])
+            batch.put(self.fresh_values, model.value_scale.to_raw(model.values(features)))
+
+        return partial(batch.run, engine.capture(revalue), np.arange(rollout.valid.numel()))
 
     def tensors(self) -> dict[str, Tensor]:
         """All that must be saved, apart from the model."""

@@ -42,8 +42,9 @@ class Batch:
 
     def run(self, step: Callable[[], None], starts: Array) -> None:
         """Calls `step` on one batch after another. The last is filled up from the first."""
-        order = np.resize(starts, (self.count(starts), 1, self.width)) + self._offsets
-        for rows in torch.as_tensor(order, device=self.rows.device).flatten(1).unbind():
+        filled = starts.take(np.arange(self.count(starts) * self.width), mode="wrap")
+        order = (filled.reshape(-1, 1, self.width) + self._offsets).reshape(-1, len(self.rows))
+        for rows in torch.from_numpy(order).to(self.rows.device).unbind():
             self.rows.copy_(rows)
             step()
 

@@ -27,8 +27,9 @@ class PpoSettings(AlgoSettings, frozen=True):
     scheduled: ClassVar = (*AlgoSettings.scheduled, "clip", "value_clip", "value_weight", "entropy")
     fixed: ClassVar = (*AlgoSettings.fixed, "variance", "start_sd")
 
-    minibatch: Count
+    minibatch: Count | Literal["auto"]
     epochs: Count
+    estimates: Count
     sequence: Count
     clip: Positive
     ratio: Literal["joint", "per_component"]
@@ -61,18 +62,34 @@ class Ppo(Algorithm[PpoSettings]):
         self.model.start_at(torch.zeros(()), torch.tensor(self.settings.start_sd))
 
     def prepare(self, engine: Engine) -> None:
-        self.batch = Batch(self.rollout, self.settings.minibatch, self.settings.sequence)
+        size, rollout = self.settings.minibatch, self.rollout
+        if size == "auto":
+            size = max(256, rollout.horizon * rollout.slots // 16)
+        self.batch = Batch(rollout, size, self.settings.sequence)
         self.run_advantages = engine.capture(self.set_advantages)
         self.run_step = engine.capture(self.gradient_step)
+        # Valuing the rollout again costs little, unless it takes convolutions or memory.
+        cheap = not (self.model.inputs.images or self.model.memory_size)
+        self.estimates = max(1, min(self.settings.estimates, self.settings.epochs // 2) * cheap)
+        if self.estimates > 1:
+            self.revalue = self.revaluer(self.batch, engine)
+            self.run_fresh_advantages = engine.capture(
+                lambda: self.set_advantages(self.fresh_values)
+            )
 
     def update(self, generator: np.random.Generator) -> None:
+        batch, starts = self.batch, self.batch.valid_starts()
+        order = batch.shuffled(starts, self.settings.epochs * batch.count(starts), generator)
+        first, *later = np.array_split(order.reshape(-1, batch.width), self.estimates)
         self.run_advantages()
-        starts = self.batch.valid_starts()
-        steps = self.settings.epochs * self.batch.count(starts)
-        self.batch.run(self.run_step, self.batch.shuffled(starts, steps, generator))
+        batch.run(self.run_step, first.ravel())
+        for part in later:
+            self.revalue()
+            self.run_fresh_advantages()
+            batch.run(self.run_step, part.ravel())
 
-    def set_advantages(self) -> None:
-        advantages = self.set_targets(self.settings.gae_lambda)
+    def set_advantages(self, fresh_values: Tensor | None = None) -> None:
+        advantages = self.set_targets(self.settings.gae_lambda, fresh_values)
         valid = acted(self.rollout.valid)
         acted(self.advantages).copy_(standardised(advantages, valid, centre=True))
 

@@ -103,8 +103,9 @@ class PpoCma(Algorithm[PpoCmaSettings]):
         self.start_mean, self.start_sd = (x.to(engine.device) for x in self._start_in_model_units())
 
         self.batch = Batch(rollout, self.settings.minibatch)
+        self.revalue = self.revaluer(self.batch, engine)
         self.pretrains = self.settings.pretrain_steps > 0
-        stages = [self.aim_critic, self.critic_step, self.revalue, self.remember, self.deviate]
+        stages = [self.aim_critic, self.critic_step, self.remember, self.deviate]
         stages += [self.variance_step, self.aim_mean, self.mean_step]
         stages += [self.pretraining_step] * self.pretrains
         self.fast = {stage: engine.capture(stage) for stage in stages}
@@ -114,7 +115,7 @@ class PpoCma(Algorithm[PpoCmaSettings]):
         updates = self.settings.updates or self.settings.epochs * batch.count(new)
         fast[self.aim_critic]()
         self._fit(self.critic_step, new, updates, generator)
-        batch.run(fast[self.revalue], np.arange(self.rollout.valid.numel()))
+        self.revalue()
         fast[self.remember]()
         # The variance goes first, around the old mean: that stretches it along the way ahead.
         past = np.flatnonzero(self.past_weights.cpu().numpy())
@@ -143,15 +144,11 @@ class PpoCma(Algorithm[PpoCmaSettings]):
         minimise(loss, [self.optimisers["critic"]], self.now["lr"])
         self.meter.add(value_loss=loss)
 
-    @torch.no_grad()
-    def revalue(self) -> None:
-        values = self.model.values(self._features(self.rollout.observations))
-        self.batch.put(self.rollout.values, self.model.value_scale.to_raw(values))
-
     def remember(self) -> None:
         """Computes the advantages, and writes this rollout over the history's oldest."""
         rollout, signed = self.rollout, self.settings.negatives == "signed"
-        summed = (self.estimate(self.settings.gae_lambda) * self.stream_weights).sum(1)
+        by_stream = self.estimate(self.settings.gae_lambda, self.fresh_values)
+        summed = (by_stream * self.stream_weights).sum(1)
         acted(self.advantages).copy_(standardised(summed, acted(rollout.valid), centre=False))
         weights = self.advantages if signed else self.advantages.clamp(min=0)
         latest = [*rollout.observations, rollout.action.real.clamp_(-1, 1), weights]

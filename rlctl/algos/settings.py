@@ -29,7 +29,7 @@ class AlgoSettings(Plain, frozen=True):
     fixed: ClassVar[tuple[str, ...]] = ("name",)  # the keys that a resumed run cannot change
 
     name: str
-    horizon: Count
+    horizon: Count | Literal["auto"]
     lr: NonNegative
     lr_width: Count | None
     gamma: Fraction
@@ -37,6 +37,12 @@ class AlgoSettings(Plain, frozen=True):
     max_gradient_norm: Positive | None
     noise_correlation: Fraction
     schedule: dict[str, Schedule]
+
+    def horizon_for(self, copies: int, reals: int) -> int:
+        """The more real numbers an action has, the noisier each one's share of an advantage."""
+        if self.horizon != "auto":
+            return self.horizon
+        return max(32, 2048 * max(1, reals // 4) // copies)
 
     def __post_init__(self) -> None:
         for name in set(self.schedule) - set(self.scheduled):

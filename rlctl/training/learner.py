@@ -59,7 +59,8 @@ class Learner:
         model.to(engine.device).use_bfloat16(self.bfloat16)
 
         slots = settings.env.num_envs * self.spaces.agents
-        self.rollout = Rollout(model, algo.horizon, slots, engine.device)
+        horizon = algo.horizon_for(settings.env.num_envs, self.spaces.reals)
+        self.rollout = Rollout(model, horizon, slots, engine.device)
         self.algorithm = kind(algo, model, self.rollout, settings.env.gammas(algo.gamma), engine)
         if not weights:
             self.algorithm.start_policy()

@@ -1,0 +1,4 @@
+# @package _global_
+steps: 50_000
+env:
+  id: CartPole-v1

@@ -1,0 +1,4 @@
+# @package _global_
+steps: 1_000_000
+env:
+  id: Hopper-v5
