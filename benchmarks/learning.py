@@ -66,10 +66,10 @@ SUITES = {
     "features": Suite(
         "ppo",
         [
-            Task("mpe2.simple_spread_v4:parallel_env", 1_000_000, -20),
+            Task("mpe2.simple_spread_v4:parallel_env", 500_000, -20),
             Task("minigrid:MiniGrid-DoorKey-5x5-v0", 200_000, 0.9),
             Task("popgym:popgym-RepeatPreviousEasy-v0", 300_000, 0.8, memory=64),
-            Task("Taxi-v4", 500_000, 7),
+            Task("Taxi-v4", 200_000, 7),
             Task("Blackjack-v1", 300_000, -0.08, episodes=20_000),
         ],
     ),

@@ -54,7 +54,7 @@ algo:
   horizon: auto
   lr: 1.0e-3
   lr_width: 64 # a layer with more inputs has its rate scaled by sqrt(this / inputs); null for one rate
-  gamma: 0.993 # the discount
+  gamma: auto # the discount; auto is 0.993, or 1 - 1/limit under a shorter time limit, down to 0.9
   gae_lambda: 0.9
   max_gradient_norm: 0.5 # for each network; null for no clipping
   noise_correlation: 0.9 # of Gaussian noise from step to step, to the power of the action's size

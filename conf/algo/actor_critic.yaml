@@ -1,11 +1,11 @@
 name: actor_critic
-horizon: 5
-lr: 7.0e-4
-gamma: 0.99
-gae_lambda: 1.0
+horizon: 16
+lr: 3.0e-3
+gae_lambda: 0.8
+max_gradient_norm: null # clipping would discount the rare steps that matter most, such as a crash
 sequence: 16 # with memory, the steps that a gradient flows through
-value_weight: 0.5
-entropy: 0.001 # the weight of the entropy bonus
+value_weight: 0.5 # matters only with network.shared
+entropy: 0.003 # the weight of the entropy bonus
 start_sd: 0.5 # of Gaussian actions, with their bounds scaled to -1 and 1
 schedule:
   entropy: {shape: linear, final: 0}

@@ -7,7 +7,7 @@ clip: 0.2 # how far a probability ratio may stray from 1
 ratio: joint # or per_component: one clipped ratio for each part of the action
 value_clip: null # how far a value may move in one iteration, in standard deviations of the returns
 value_weight: 0.5
-entropy: 0.01 # the weight of the entropy bonus
+entropy: 0.01 # the weight of the entropy bonus, shared out over every four real numbers of the action
 variance: global # of Gaussian actions, or network for one that depends on the observation
 start_sd: 0.5 # with the action's bounds scaled to -1 and 1
 schedule:

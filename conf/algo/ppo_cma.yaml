@@ -1,6 +1,5 @@
 name: ppo_cma
 horizon: 256
-gamma: 0.99
 gae_lambda: 0.85
 minibatch: 256 # transitions in one gradient step
 epochs: 3 # passes over each rollout, for each of the three networks

@@ -3,7 +3,9 @@
 network:
   shared: true
 algo:
+  horizon: 5
   lr: 7.0e-4
-  lr_width: null
+  gae_lambda: 1.0
+  max_gradient_norm: 0.5
   entropy: 0.01
   value_weight: 0.25

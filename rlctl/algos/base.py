@@ -52,11 +52,8 @@ class Algorithm(ABC, Generic[S]):
         """Adjusts the `plain` heads, or refuses spaces and networks that cannot work."""
         return plain
 
-    def __init__(
-        self, settings: S, model: Model, rollout: Rollout, gammas: Sequence[float], engine: Engine
-    ) -> None:
+    def __init__(self, settings: S, model: Model, rollout: Rollout, engine: Engine) -> None:
         self.settings, self.model, self.rollout = settings, model, rollout
-        self.gammas = torch.tensor(gammas, device=engine.device)
         self.stream_weights = torch.tensor(model.design.stream_weights, device=engine.device)
         self.optimisers = {
             name: self.optimiser(parameters, settings.max_gradient_norm, settings.lr_width)
@@ -98,7 +95,7 @@ class Algorithm(ABC, Generic[S]):
         """Each stream's advantages in raw reward, as [horizon * slots, streams]."""
         rollout = self.rollout
         outcome = rollout.reward[1:], values, rollout.terminated[1:], rollout.valid[:-1]
-        return gae(*outcome, self.gammas, lam).flatten(0, 1)
+        return gae(*outcome, self.model.gammas, lam).flatten(0, 1)
 
     def set_targets(self, lam: float, fresh_values: Tensor | None = None) -> Tensor:
         """Fills `targets` and `old_values`, and returns the advantages summed by weight."""

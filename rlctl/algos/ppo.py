@@ -14,7 +14,7 @@ from rlctl.algos.losses import average, value_errors
 from rlctl.algos.optimisers import minimise
 from rlctl.algos.returns import standardised
 from rlctl.algos.rollout import acted
-from rlctl.algos.settings import AlgoSettings
+from rlctl.algos.settings import AlgoSettings, action_breadth
 from rlctl.engine import Engine
 from rlctl.envs.spaces import Spaces
 from rlctl.nets.settings import Heads, NetworkSettings
@@ -111,7 +111,8 @@ class Ppo(Algorithm[PpoSettings]):
         value_clip = now["value_clip"] if self.settings.value_clip else None
         errors = value_errors(values, take(self.old_values), take(self.targets), value_clip)
         value_loss, entropy = average(errors, valid), average(policy.entropy(), valid)
-        loss = policy_loss + now["value_weight"] * value_loss - now["entropy"] * entropy
+        bonus = now["entropy"] * entropy / action_breadth(self.model.spaces.reals)
+        loss = policy_loss + now["value_weight"] * value_loss - bonus
         minimise(loss, list(self.optimisers.values()), now["lr"])
 
         own, ratio, log_ratio = valid * ~guided, ratio.detach(), log_ratio.detach()

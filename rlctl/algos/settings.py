@@ -7,6 +7,11 @@ from rlctl.errors import suggestion
 from rlctl.schema import Count, Fraction, NonNegative, Plain, Positive
 
 
+def action_breadth(reals: int) -> int:
+    """The more real numbers an action has, the fainter each one's share of an advantage."""
+    return max(1, reals // 4)
+
+
 class Schedule(Plain, frozen=True):
     shape: Literal["constant", "linear", "polynomial", "cosine"] = "linear"
     final: NonNegative = 0.0  # as a multiple of the start value
@@ -32,17 +37,22 @@ class AlgoSettings(Plain, frozen=True):
     horizon: Count | Literal["auto"]
     lr: NonNegative
     lr_width: Count | None
-    gamma: Fraction
+    gamma: Fraction | Literal["auto"]
     gae_lambda: Fraction
     max_gradient_norm: Positive | None
     noise_correlation: Fraction
     schedule: dict[str, Schedule]
 
     def horizon_for(self, copies: int, reals: int) -> int:
-        """The more real numbers an action has, the noisier each one's share of an advantage."""
         if self.horizon != "auto":
             return self.horizon
-        return max(32, 2048 * max(1, reals // 4) // copies)
+        return max(32, 2048 * action_breadth(reals) // copies)
+
+    def gamma_for(self, time_limit: int | None) -> float:
+        """Far past a short time limit, values would rest on nothing but each other."""
+        if self.gamma != "auto":
+            return self.gamma
+        return min(0.993, 1 - 1 / max(10, time_limit or math.inf))
 
     def __post_init__(self) -> None:
         for name in set(self.schedule) - set(self.scheduled):

@@ -69,8 +69,7 @@ def evaluate(
     watchers = [*watchers, recorder] if record else list(watchers)
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
-        wanted = conditions.threads
-        torch.set_num_threads(choose_threads(model, engine, cores) if wanted == "auto" else wanted)
+        torch.set_num_threads(choose_threads(model, engine, conditions.threads, cores))
         evaluator = Evaluator(
             model.to(engine.device), settings, spaces, plan, engine, sample=sample, cores=cores
         )

@@ -1,6 +1,7 @@
 """Picks the device, the engine, the threads and the precision, by fixed rules."""
 
 import re
+from typing import Literal
 
 import torch
 
@@ -31,15 +32,19 @@ def choose_engine(model: Model, device: str, engine: str) -> Engine:
     return Engine("cuda-graph" if engine == "auto" else "eager", torch.device("cuda", index))
 
 
-def choose_threads(model: Model, engine: Engine, cores: int) -> int:
+def choose_threads(model: Model, engine: Engine, threads: int | Literal["auto"], cores: int) -> int:
+    if threads != "auto":
+        return threads
     heavy = _has_large_images(model) or sum(p.numel() for p in model.parameters()) > MANY_WEIGHTS
     return cores if heavy and engine.device.type == "cpu" else 1
 
 
-def has_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
+def wants_bfloat16(model: Model, engine: Engine, precision: str) -> bool:
+    if precision != "auto" or not model.inputs.images:
+        return precision == "bfloat16" and bool(model.inputs.images)
+    if engine.device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    return engine.kind == "eager" and bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def _has_large_images(model: Model) -> bool:

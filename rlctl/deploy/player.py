@@ -1,6 +1,6 @@
 """Answers a board's observations with actions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -66,8 +66,9 @@ class Player:
         self.noise = draw_noise(np.random.default_rng(0), board.spaces, len(memory))
         engine.pin(board.memory)
         # Copies from unpinned memory cannot be part of a CUDA graph.
-        capture = Engine().capture if generator and engine.kind == "cuda-graph" else engine.capture
-        self._act = engine.blocking(capture(self._choose))
+        if generator and engine.kind == "cuda-graph":
+            engine = Engine("eager", engine.device)
+        self._act = engine.capture_reply(self._choose)
 
     def act(self) -> None:
         if self.generator:
@@ -76,7 +77,7 @@ class Player:
         self._act()
 
     @torch.no_grad()
-    def _choose(self) -> None:
+    def _choose(self, done: Callable[[], None]) -> None:
         question = read_board(self.board, self.memory)
         if self.memory.shape[1] > self.model.actor_memory:  # the critic's must keep up too
             policy, _, _, memory = self.model.forward(*question)
@@ -86,5 +87,6 @@ class Player:
         noise = Noise(*(fetch(part, device) for part in self.noise)) if self.generator else None
         actions = self.model.codec.decode(policy.act(noise))
         write_actions(self.board, [action[: self.board.slots] for action in actions])
+        done()
         if memory is not None:
             self.memory.copy_(memory)

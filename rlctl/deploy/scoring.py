@@ -45,7 +45,7 @@ def score(model: Model, config: Mapping[str, Any], episode: Mapping[str, Any]) -
         values[:, None],
         terminated[:, None],
         torch.ones(steps, 1, dtype=torch.bool),
-        torch.tensor(env.gammas(algo["gamma"])),
+        model.gammas,
         algo["gae_lambda"],
     )
     value, advantage = values[:-1] @ weights, advantages[:, 0] @ weights

@@ -36,14 +36,20 @@ class Engine:
             torch.cuda.check_error(runtime.cudaHostRegister(memory.ctypes.data, memory.nbytes, 0))
             weakref.finalize(memory, runtime.cudaHostUnregister, memory.ctypes.data)
 
-    def blocking(self, function: Callable[[], None]) -> Callable[[], None]:
-        """`function`, returning only once its copies to pinned memory have landed."""
+    def capture_reply(self, function: Callable[[Callable[[], None]], None]) -> Callable[[], None]:
+        """Like `capture`, for a function that reads and writes pinned memory.
+
+        It is given a `done` to call once it has finished with that memory. The caller waits for
+        that much, and the GPU does the rest meanwhile.
+        """
         if self.device.type != "cuda":
-            return function
+            return self.capture(lambda: function(lambda: None))
+        done = torch.cuda.Event(external=True)
+        run = self.capture(lambda: function(done.record))
 
         def run_and_wait() -> None:
-            function()
-            torch.cuda.synchronize()
+            run()
+            done.synchronize()
 
         return run_and_wait
 

@@ -64,7 +64,8 @@ class BatchedEnvs(VectorEnv):
         self.check()
         finished = []
         for slot in (~board.active).nonzero()[0].tolist():
-            finished.append(Episode(slot, 0, float(board.score[slot]), int(self.lengths[slot])))
+            score, length = float(board.score[slot]), int(self.lengths[slot])
+            finished.append(Episode(slot, 0, score, length, bool(terminated[slot])))
             board.score[slot] = self.lengths[slot] = 0
         return finished
 

@@ -19,6 +19,7 @@ class Episode(NamedTuple):
     number: int
     score: float
     length: int
+    terminated: bool
     guided: bool = False
     cut: bool = False  # by evaluation's cap, not by the env
     info: Mapping[str, float] = {}
@@ -149,7 +150,9 @@ class Seat:
         number = int(board.episode[slot // self.spaces.agents])
         guided = self.heuristic is not None
         self.finished.append(
-            Episode(slot, number, float(self.score), self.length, guided, cut, numbers)
+            Episode(
+                slot, number, float(self.score), self.length, bool(terminated), guided, cut, numbers
+            )
         )
 
 

@@ -66,6 +66,8 @@ class Body(nn.Module):
 class Model(nn.Module):
     """Rows are [time * batch], with time the slower axis."""
 
+    gammas: Tensor  # the discounts that the values stand for, one per stream
+
     def __init__(self, spaces: Spaces, settings: NetworkSettings, heads: Heads) -> None:
         super().__init__()
         keys = [leaf.key for leaf in spaces.observations]
@@ -86,6 +88,7 @@ class Model(nn.Module):
         values = streams * (choices if heads.action_values else 1)
         self.value_head = Dense((self.critic or self.actor).width, values, gain=0)
         self.value_scale = ValueScale(streams)
+        self.register_buffer("gammas", torch.zeros(streams))
         self.log_sd = nn.Parameter(torch.zeros(reals * (heads.variance == "global")))
         if heads.variance == "separate":
             self.spread = Body(self.inputs, self.hidden, settings)

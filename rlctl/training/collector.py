@@ -1,6 +1,6 @@
 """Fills a rollout: one captured call and one step of the envs for each row."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from time import perf_counter
 from typing import Any
 
@@ -30,7 +30,7 @@ class Collector:
         self.env_seconds = 0.0
         self.steps_taken = 0  # in the rollout under way
         engine.pin(envs.board.memory)
-        self.act = engine.blocking(engine.capture(self._act))
+        self.act = engine.capture_reply(self._act)
         self.rewind = engine.capture(self._rewind)
 
     def collect(self, generator: np.random.Generator) -> list[Episode]:
@@ -50,7 +50,7 @@ class Collector:
         return finished
 
     @torch.no_grad()
-    def _act(self) -> None:
+    def _act(self, done: Callable[[], None]) -> None:
         model, board, rollout, device = self.model, self.envs.board, self.rollout, self.time.device
         question = read_board(board, self.memory)
         policy, values, _, memory = model.forward(*question)
@@ -59,13 +59,15 @@ class Collector:
         # Noise that drifts explores further, and each step's is still standard normal.
         self.drift.mul_(self.correlation).add_(normal * (1 - self.correlation.square()).sqrt())
         action = policy.act(Noise(self.drift, gumbel))
-        guided = fetch(board.guided, device)
+        outcome = board.reward, board.terminated, board.first, board.active, board.guided
+        reward, terminated, first, active, guided = (fetch(array, device) for array in outcome)
         if self.envs.takes_advice:
             advice = model.codec.encode([fetch(array, device) for array in board.advice])
             action = Action(
                 *(a.where(guided[:, None], b) for a, b in zip(advice, action, strict=True))
             )
         write_actions(board, model.codec.decode(action))
+        done()
 
         for table, row in [
             *zip(rollout.observations, question.observations, strict=True),
@@ -74,10 +76,10 @@ class Collector:
             (rollout.memory, self.memory),
             (rollout.log_probs, policy.log_prob_parts(action)),
             (rollout.values, model.value_scale.to_raw(values)),
-            (rollout.reward, fetch(board.reward, device)),
-            (rollout.terminated, fetch(board.terminated, device)),
-            (rollout.first, fetch(board.first, device)),
-            (rollout.valid, fetch(board.active, device)),
+            (rollout.reward, reward),
+            (rollout.terminated, terminated),
+            (rollout.first, first),
+            (rollout.valid, active),
             (rollout.guided, guided),
         ]:
             if table is not None and row is not None:

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Mapping
 from statistics import fmean
 from typing import Any
 
+import msgspec
+
 from rlctl.envs.seat import Episode
 
 WINDOW = 30
@@ -14,7 +16,8 @@ MOST_INFO_KEYS = 64
 class EpisodeWindow:
     def __init__(self) -> None:
         self.recent: deque[Episode] = deque(maxlen=WINDOW)
-        self.count = 0
+        self.count = self.longest = 0
+        self.timed_out = False
         self.means: dict[str, Any] = {"episode_return": None, "episode_length": None, "episodes": 0}
 
     def add(self, episodes: Iterable[Episode]) -> None:
@@ -25,6 +28,8 @@ class EpisodeWindow:
         self.recent = deque(self.recent, maxlen=max(WINDOW, len(own)))
         self.recent.extend(own)
         self.count += len(own)
+        self.longest = max(self.longest, *(episode.length for episode in own))
+        self.timed_out |= not all(episode.terminated for episode in own)
         infos = defaultdict(list)
         for episode in self.recent:
             for key, value in episode.info.items():
@@ -35,9 +40,17 @@ class EpisodeWindow:
             "episodes": self.count,
         } | {key: fmean(infos[key]) for key in sorted(infos)[:MOST_INFO_KEYS]}
 
+    @property
+    def time_limit(self) -> int | None:
+        """The longest episode so far, if any has run out of time."""
+        return self.longest if self.timed_out else None
+
     def state_dict(self) -> dict[str, Any]:
-        return {"recent": list(self.recent), "count": self.count}
+        return {"recent": list(self.recent), "totals": [self.count, self.longest, self.timed_out]}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        self.count = state["count"] - len(state["recent"])
+        count, self.longest, self.timed_out = msgspec.convert(
+            state["totals"], tuple[int, int, bool]
+        )
+        self.count = count - len(state["recent"])
         self.add(Episode(*fields) for fields in state["recent"])

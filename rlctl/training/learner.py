@@ -32,36 +32,21 @@ class Learner:
     def __init__(self, settings: Settings, cores: int, weights: Checkpoint | None = None) -> None:
         self.settings, self.spaces = settings, probe(settings.env)
         algo, kind = settings.algo_settings(), find_algorithm(settings.algo_name)
-        torch.set_num_threads(1)  # the starting weights must not depend on the cores
-        torch.manual_seed(settings.seed)
         if weights:
             weights.spaces.check_same(self.spaces, "the checkpoint")
         plain = _plain_heads(settings, self.spaces, weights)
         heads = kind.heads(algo, self.spaces, settings.network, plain)
-        self.model = model = Model(self.spaces, settings.network, heads)
-        if weights:
-            _check_same_model(weights, model)
-            model.load_arrays(weights.model)
-        else:
-            initialise(model)
-
+        self.model = model = _new_model(settings, self.spaces, heads, weights)
         self.engine = engine = hardware.choose_engine(model, settings.device, settings.engine)
-        threads = settings.threads
-        self.threads = (
-            hardware.choose_threads(model, engine, cores) if threads == "auto" else threads
-        )
+        self.threads = hardware.choose_threads(model, engine, settings.threads, cores)
+        self.bfloat16 = hardware.wants_bfloat16(model, engine, settings.network.precision)
         torch.set_num_threads(self.threads)
-        precision = settings.network.precision
-        fast = hardware.has_bfloat16(engine.device) and engine.kind != "native"
-        self.bfloat16 = bool(model.inputs.images) and (
-            precision == "bfloat16" or (precision == "auto" and fast)
-        )
         model.to(engine.device).use_bfloat16(self.bfloat16)
 
         slots = settings.env.num_envs * self.spaces.agents
         horizon = algo.horizon_for(settings.env.num_envs, self.spaces.reals)
         self.rollout = Rollout(model, horizon, slots, engine.device)
-        self.algorithm = kind(algo, model, self.rollout, settings.env.gammas(algo.gamma), engine)
+        self.algorithm = kind(algo, model, self.rollout, engine)
         if not weights:
             self.algorithm.start_policy()
         self.update_statistics = engine.capture(self._update_statistics)
@@ -70,6 +55,8 @@ class Learner:
         self.episodes = EpisodeWindow()
         self.step = self.iteration = 0
         self.update_seconds = 0.0
+        self.gamma: float | None = None
+        self._follow_time_limit()
         self.envs = open_envs(settings.env, self.spaces, settings.seed, cores)
         correlation = self.algorithm.now["noise_correlation"]
         self.collector = Collector(model, self.envs, self.rollout, correlation, engine)
@@ -101,6 +88,8 @@ class Learner:
         warming_up = not self.iteration and (
             self.model.inputs.needs_statistics or algorithm.pretrains
         )
+        self.episodes.add(self.finished)
+        self._follow_time_limit()
         if not warming_up:
             algorithm.update(generator)
         self.update_statistics()
@@ -111,10 +100,15 @@ class Learner:
         if not math.isfinite(weights + sum(figures.values())):
             raise Diverged(self.step)
         self.step, self.iteration = self.step + int(transitions), self.iteration + 1
-        self.episodes.add(self.finished)
         self.checkpointable = self.collector.state_dict()
         self.update_seconds += perf_counter() - started
-        return self.episodes.means | figures | {"lr": self.scheduled["lr"]}
+        return self.episodes.means | figures | {"lr": self.scheduled["lr"], "gamma": self.gamma}
+
+    def _follow_time_limit(self) -> None:
+        gamma = self.algorithm.settings.gamma_for(self.episodes.time_limit)
+        if gamma != self.gamma:
+            self.gamma = gamma
+            self.model.gammas.copy_(torch.tensor(self.settings.env.gammas(gamma)))
 
     def _generator(self, stream: int) -> np.random.Generator:
         """Each iteration's numbers follow from the seed alone, so no generator needs saving."""
@@ -156,6 +150,7 @@ class Learner:
         )
         self.algorithm.load_state_dict(state["algorithm"])
         self.episodes.load_state_dict(state["episodes"])
+        self._follow_time_limit()
         restarted = self.collector.load_state_dict(state["collector"])
         self.checkpointable = self.collector.state_dict()
         if restarted:
@@ -192,6 +187,18 @@ def _plain_heads(settings: Settings, spaces: Spaces, saved: Checkpoint | None) -
     # Convolutions cost too much to run twice; dense layers learn better apart.
     by_default = has_convolutions(spaces, network) and network.critic_hidden is None
     return Heads(streams, by_default if network.shared == "auto" else network.shared)
+
+
+def _new_model(settings: Settings, spaces: Spaces, heads: Heads, saved: Checkpoint | None) -> Model:
+    torch.set_num_threads(1)  # the starting weights must not depend on the cores
+    torch.manual_seed(settings.seed)
+    model = Model(spaces, settings.network, heads)
+    if saved:
+        _check_same_model(saved, model)
+        model.load_arrays(saved.model)
+    else:
+        initialise(model)
+    return model
 
 
 def _check_same_model(saved: Checkpoint, model: Model) -> None:

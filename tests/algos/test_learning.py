@@ -173,3 +173,13 @@ def test_a_new_algorithm_and_a_new_encoder_are_one_file_each(tmp_path, monkeypat
     )
     assert "pooled.py:pooled" in result.stdout, result.stderr
     assert metrics(tmp_path / "run")[-1]["episode_return"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("ending", "gamma"),
+    [("env.max_steps=25", 0.96), ("env.max_steps=3", 0.9), ("env.kwargs.length=25", 0.993)],
+)
+def test_the_discount_follows_a_short_time_limit(ending, gamma):
+    run = train(f"{TASKS}:Constant", ending, "steps=3000")
+    assert metrics(run)[-1]["gamma"] == pytest.approx(gamma)
+    assert rlctl.load(run).model.gammas.tolist() == pytest.approx([gamma])

@@ -67,7 +67,7 @@ def test_targets_discount_each_stream_by_its_own_gamma(trained):
 def test_only_an_episode_that_was_cut_short_is_bootstrapped(trained):
     policy = rlctl.load(trained(CLOCK))
     episode = {"obs": [[0], [1], [2]], "action": [0, 1], "reward": [1, 3]}
-    after = policy.config["algo"]["gamma"] * policy.value([2])
+    after = policy.model.gammas[0].item() * policy.value([2])
     assert abs(after) > 0.1
     assert policy.score(episode | {"terminated": True}).targets[-1] == pytest.approx(3, abs=1e-5)
     assert policy.score(episode | {"terminated": False}).targets[-1] == pytest.approx(3 + after)
