@@ -62,10 +62,11 @@ algo:
   #   shape: constant, linear (the default), polynomial or cosine
   #   final: the multiple that it ends at (0)
   #   power: the polynomial's (2)
-  #   steps: how long it takes (the whole run)
+  #   share: how much of the run it takes (1)
+  #   steps: the most steps that it takes (no limit)
   schedule:
     lr: {shape: linear, final: 0.02}
-    noise_correlation: {shape: cosine, steps: 40_000}
+    noise_correlation: {shape: cosine, share: 0.4, steps: 40_000}
 
 checkpoint:
   path: null # the run folder, or with -m the sweep folder; null makes a new one under runs/

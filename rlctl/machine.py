@@ -1,7 +1,9 @@
 """What this process may use of the machine."""
 
+import ctypes
 import math
 import os
+import platform
 from pathlib import Path
 
 import psutil
@@ -39,3 +41,11 @@ def _limit(name: str) -> list[int]:
         return [int(word) for word in (CGROUP / name).read_text().split()]
     except (OSError, ValueError):  # no limit reads "max"
         return []
+
+
+def keep_freed_memory() -> None:
+    """glibc returns large blocks to the system, so each batch of images would fault them in anew."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        for parameter in (trim_threshold, mmap_threshold):
+            ctypes.CDLL(None).mallopt(parameter, 2**30)

@@ -103,7 +103,7 @@ class Algorithm(ABC, Generic[S]):
         values = rollout.values if fresh_values is None else fresh_values
         advantages, valid = self.estimate(lam, values), acted(rollout.valid)
         targets = advantages + acted(values)
-        scale.update(targets, valid, self.model.value_head)
+        scale.update(targets, advantages, valid, self.model.value_head)
         acted(self.targets).copy_(scale.to_standard(targets) * valid[:, None])
         acted(self.old_values).copy_(scale.to_standard(acted(rollout.values)) * valid[:, None])
         if fresh_values is None:

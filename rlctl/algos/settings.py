@@ -1,7 +1,9 @@
 """The settings that every algorithm has, explained in conf/config.yaml, and their schedules."""
 
 import math
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
+
+from msgspec import Meta
 
 from rlctl.errors import suggestion
 from rlctl.schema import Count, Fraction, NonNegative, Plain, Positive
@@ -16,10 +18,11 @@ class Schedule(Plain, frozen=True):
     shape: Literal["constant", "linear", "polynomial", "cosine"] = "linear"
     final: NonNegative = 0.0  # as a multiple of the start value
     power: Positive = 2.0  # of the polynomial
-    steps: Count | None = None  # None is the whole run
+    share: Annotated[float, Meta(gt=0, le=1)] = 1.0  # of the run that it takes
+    steps: Count | None = None  # the most that it takes
 
     def factor(self, step: int, total: int) -> float:
-        left = max(0.0, 1 - step / (self.steps or total))
+        left = max(0.0, 1 - step / min(self.share * total, self.steps or total))
         height = {
             "constant": 1.0,
             "linear": left,

@@ -57,7 +57,8 @@ def known_keys() -> dict[str, str | None]:
 
     keys: dict[str, str | None] = {}
     for name in reversed(options("algo", [CONF])):
-        keys |= dict.fromkeys(flattened({"algo": read(CONF / "algo" / f"{name}.yaml")}), name)
+        preset = read(CONF / "algo" / f"{name}.yaml")
+        keys |= dict.fromkeys(flattened({"algo": preset.get("algo", preset)}), name)
     common = {
         key: value
         for key, value in read(CONF / "config.yaml").items()

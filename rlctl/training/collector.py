@@ -56,11 +56,12 @@ class Collector:
         policy, values, _, memory = model.forward(*question)
 
         normal, gumbel = (noise.index_select(0, self.time)[0] for noise in self.noise)
-        # Noise that drifts explores further, and each step's is still standard normal.
-        self.drift.mul_(self.correlation).add_(normal * (1 - self.correlation.square()).sqrt())
-        action = policy.act(Noise(self.drift, gumbel))
         outcome = board.reward, board.terminated, board.first, board.active, board.guided
         reward, terminated, first, active, guided = (fetch(array, device) for array in outcome)
+        # Noise that drifts through an episode explores further, and is still standard normal.
+        kept = torch.where(first, 0, self.correlation)[:, None]
+        self.drift.mul_(kept).add_(normal * (1 - kept.square()).sqrt())
+        action = policy.act(Noise(self.drift, gumbel))
         if self.envs.takes_advice:
             advice = model.codec.encode([fetch(array, device) for array in board.advice])
             action = Action(

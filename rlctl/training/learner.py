@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from rlctl import machine
 from rlctl.algos.registry import find_algorithm
 from rlctl.algos.rollout import Rollout, acted
 from rlctl.deploy import hardware
@@ -41,6 +42,8 @@ class Learner:
         self.threads = hardware.choose_threads(model, engine, settings.threads, cores)
         self.bfloat16 = hardware.wants_bfloat16(model, engine, settings.network.precision)
         torch.set_num_threads(self.threads)
+        if model.inputs.images and engine.kind == "eager":
+            machine.keep_freed_memory()
         model.to(engine.device).use_bfloat16(self.bfloat16)
 
         slots = settings.env.num_envs * self.spaces.agents

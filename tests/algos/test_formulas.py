@@ -146,6 +146,7 @@ def test_wide_layers_take_smaller_steps():
         (Schedule("polynomial", power=2), [1, 0.5625, 0]),
         (Schedule("cosine"), [1, (1 + math.sqrt(0.5)) / 2, 0]),
         (Schedule("linear", steps=50), [1, 0.5, 0]),
+        (Schedule("linear", share=0.5, steps=80), [1, 0.5, 0]),
     ],
 )
 def test_schedules(schedule, factors):

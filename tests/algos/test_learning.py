@@ -78,15 +78,17 @@ def test_an_update_starts_from_the_policy_as_it_acted():
 
 
 @pytest.mark.parametrize("algo", ["ppo", "ppo_cma", "actor_critic"])
-@pytest.mark.parametrize(
-    "kwargs", [{}, {"scale": 1000}, {"scale": 0.001}, {"offset": 1000, "spread": 0.01}], ids=str
-)
-def test_any_scale_of_reward_or_observation_learns(algo, kwargs):
-    scaling = [f"env.kwargs.{key}={value}" for key, value in kwargs.items()]
-    size = ["steps=3e4"] if algo == "actor_critic" else ["steps=1e4", "algo.horizon=32"]
-    run = train(f"{TASKS}:Aim", f"algo={algo}", *size, *scaling)
-    # An untrained policy gets -1.6.
-    assert rlctl.evaluate(run, 50).mean_return / kwargs.get("scale", 1) > -0.4
+def test_any_scale_of_reward_or_observation_learns_as_well(algo):
+    def score(scale=1, offset=0, spread=1):
+        size = ["steps=3e4"] if algo == "actor_critic" else ["steps=1e4", "algo.horizon=32"]
+        kwargs = f"env.kwargs={{scale: {scale}, offset: {offset}, spread: {spread}}}"
+        run = train(f"{TASKS}:Aim", f"algo={algo}", *size, kwargs)
+        return rlctl.evaluate(run, 50).mean_return / scale
+
+    plain = score()
+    assert plain > -0.6  # an untrained policy gets -1.6
+    scaled = [score(scale=1000), score(scale=0.001), score(offset=1000, spread=0.01)]
+    assert scaled == pytest.approx([plain] * 3, abs=0.05)
 
 
 def test_the_actor_improves_when_q_is_exact():
@@ -168,7 +170,13 @@ def test_a_new_algorithm_and_a_new_encoder_are_one_file_each(tmp_path, monkeypat
     monkeypatch.chdir(ROOT)
     result = run_cli(
         *("train", "--config-dir", "examples/extending", "algo=reinforce", "network=pooled"),
-        *(f"{TASKS}:Bandit", "env.kwargs.camera=12", "steps=8000", "algo.horizon=16"),
+        *(
+            f"{TASKS}:Bandit",
+            "env.kwargs.camera=12",
+            "steps=8000",
+            "algo.horizon=16",
+            "algo.lr=0.2",
+        ),
         f"checkpoint.path={tmp_path}/run",
     )
     assert "pooled.py:pooled" in result.stdout, result.stderr

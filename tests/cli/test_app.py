@@ -36,7 +36,7 @@ def test_cfg_shows_the_settings_and_trains_nothing():
     ("typed", "message"),
     [
         ("algo.gama=1", "Did you mean algo.gamma?"),
-        ("algo.gamma=1.5", "algo.gamma must be a number from 0 up to 1; it is 1.5."),
+        ("algo.gamma=1.5", "algo.gamma must be a number from 0 up to 1 or auto; it is 1.5."),
         ("algo.lr=nan", "algo.lr must be a number"),
         ("algo.history=3", "algo=ppo_cma has it"),
         ("algo=pop", "Did you mean ppo?"),
@@ -92,9 +92,9 @@ def test_a_path_that_the_system_refuses_gets_one_line():
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.ENOENT])
 def test_a_full_disk_gets_one_line_and_an_envs_own_fault_its_traceback(code):
-    Path("arm.py").write_text(f"def Arm(): raise OSError({code}, 'No luck', 'arm.xml')")
+    Path("unlucky.py").write_text(f"def Arm(): raise OSError({code}, 'No luck', 'arm.xml')")
     if code == errno.ENOSPC:
-        assert rlctl("train", "env=arm.py:Arm") == (1, "", "Error: arm.xml: No luck\n")
+        assert rlctl("train", "env=unlucky.py:Arm") == (1, "", "Error: arm.xml: No luck\n")
     else:
         with pytest.raises(FileNotFoundError):
-            rlctl("train", "env=arm.py:Arm")
+            rlctl("train", "env=unlucky.py:Arm")

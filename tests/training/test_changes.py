@@ -154,7 +154,8 @@ def test_init_from_starts_a_new_run_from_the_weights_and_the_normaliser():
     source = train(*WALK)
     run = stopped(*WALK, f"init_from={source}", "seed=1", "env.num_envs=3", after=1)
     start = checkpoint.read(RunFolder(run).steps()[0])
-    assert all(np.array_equal(start.model[name], array) for name, array in weights(source).items())
+    learned = {name: array for name, array in weights(source).items() if name != "gammas"}
+    assert all(np.array_equal(start.model[name], array) for name, array in learned.items())
     assert not any(array.any() for array in start.training.learner["algorithm"].values())
     assert metrics(run)[0]["step"] == 24
     shutil.rmtree(source)
