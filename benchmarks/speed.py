@@ -34,7 +34,8 @@ def against(work: Work, *overrides: str, **targets: float) -> Case:
 def pong(device: str) -> Case:
     """Stable-Baselines3 gets the better of its two vector envs."""
     work = replace(PONG, device=device)
-    case = against(work, sb3=2.5 if device == "cpu" else 5)
+    on_cpu = 2.5 if "avx512_bf16" in Path("/proc/cpuinfo").read_text() else 1.8
+    case = against(work, sb3=on_cpu if device == "cpu" else 5)
     in_processes = replace(work, options={"subprocesses": True})
     case.contenders["sb3"] = fastest(runner("sb3", work), runner("sb3", in_processes))
     return case
@@ -69,6 +70,7 @@ def cases(device: str = "cpu") -> dict[str, Case]:
         "pendulum": against(PENDULUM, sb3=5, sbx=4, rltools=0.75),
         "cheetah": against(CHEETAH, sb3=10, sbx=4, rltools=0.75),
         "lander": against(LANDER, sb3=7, sbx=4),
+        "lander-workers": against(replace(LANDER, cores=2), "env.workers=auto", sb3=7),
         "lstm": against(LSTM, sb3=4),
         "pong": pong(device),
         "cheetah-workers": against(wide_cheetah, "env.workers=auto", rltools=1.3),

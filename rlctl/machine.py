@@ -44,7 +44,7 @@ def _limit(name: str) -> list[int]:
 
 
 def keep_freed_memory() -> None:
-    """glibc returns large blocks to the system, so each batch of images would fault them in anew."""
+    """glibc returns large blocks to the system, so each batch of images would fault anew."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         for parameter in (trim_threshold, mmap_threshold):

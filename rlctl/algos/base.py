@@ -45,6 +45,7 @@ class Algorithm(ABC, Generic[S]):
     Settings: ClassVar[type[AlgoSettings]]
     optimiser: ClassVar[type[Optimiser]] = Adam
     reports: ClassVar[tuple[str, ...]]
+    shuffles: ClassVar[bool] = True
     pretrains = False
 
     @classmethod
@@ -88,7 +89,7 @@ class Algorithm(ABC, Generic[S]):
             values[name] *= schedule.factor(step, total)
         # Many components that all drift carry the state too far from anything that was learned.
         values["noise_correlation"] **= max(1, self.model.spaces.reals)
-        self._scheduled.copy_(torch.tensor(list(values.values())))
+        self._scheduled.copy_(torch.from_numpy(np.fromiter(values.values(), np.float32)))
         return values
 
     def estimate(self, lam: float, values: Tensor) -> Tensor:

@@ -1,8 +1,6 @@
 """The commands' options and help, and the exit status."""
 
-import atexit
 import errno
-import gc
 import sys
 import traceback
 from enum import StrEnum
@@ -171,9 +169,6 @@ def report(
 
 
 def main() -> None:
-    # torch's import makes a million lasting objects, which the collector would scan over and over.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     try:
         app(prog_name="rlctl")
     except RlctlError as error:

@@ -1,7 +1,9 @@
 """`rlctl train` and `rlctl resume`."""
 
+import gc
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -34,9 +36,9 @@ def train(typed: Sequence[str]) -> None:
         return
     if first != arguments.overrides:  # with no sweep, a comma is part of a path, or a mistake
         config = composer.compose(arguments.overrides)
-    settings = resolve(as_data(config))
-    from rlctl.training import launch
-
+    with _quick_imports():
+        settings = resolve(as_data(config))
+        from rlctl.training import launch
     _sign_off(launch.train(settings, display.for_stdout(), machine.cores()))
 
 
@@ -47,9 +49,20 @@ def resume(path: Path, typed: Sequence[str], trusted: bool) -> None:
         resume_sweep(path, typed, trusted)
         return
     overrides = as_values(typed)
-    from rlctl.training import launch
-
+    with _quick_imports():
+        from rlctl.training import launch
     _sign_off(launch.resume(path, overrides, display.for_stdout(), machine.cores(), trusted))
+
+
+@contextmanager
+def _quick_imports() -> Iterator[None]:
+    """torch's import makes many lasting objects, which the collector would scan over and over."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _sign_off(result: "Result") -> None:

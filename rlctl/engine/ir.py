@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import count
 
@@ -54,6 +55,17 @@ class Function:
     def store(self, pointer: str, value: Value) -> None:
         stored = value.cast("i8") if value.kind == "i1" else value
         self.lines.append(f"store {stored}, ptr {pointer}, align 1")
+
+    @contextmanager
+    def only_if_any(self, condition: Value) -> Iterator[None]:
+        """Skips what is written inside, unless a lane of `condition` is true."""
+        bits, inside = f"i{condition.lanes}", f"if{next(self._numbers)}"
+        any_lane = self.emit(f"icmp ne {bits} {self.emit(f'bitcast {condition} to {bits}')}, 0")
+        self.lines += [f"br i1 {any_lane}, label %{inside}, label %{inside}.end", f"{inside}:"]
+        self._block = inside
+        yield
+        self._block = f"{inside}.end"
+        self.lines += [f"br label %{self._block}", f"{self._block}:"]
 
     def loop(
         self,

@@ -177,6 +177,37 @@ class Matmul:
 
 
 @dataclass(frozen=True)
+class SparseMatmul:
+    """output += left @ right for a `left` that is mostly zeros, with Matmul's pointers."""
+
+    outer: Axis
+    inner: Axis  # the one of rows and depth along which `left` is adjacent
+    columns: Axis
+
+    def write(self, function: Function) -> None:
+        def block(start: list[str], lanes: int) -> None:
+            with function.only_if_any(function.load(start[1], "float", lanes).differs(0)):
+                _walk(function, [Axis(lanes, self.inner.strides)], start, number)
+
+        def number(at: list[str], _: list[Value]) -> None:
+            with function.only_if_any(function.load(at[1], "float", 1).differs(0)):
+                _tiles(function, self.columns, LANES, at, add_row)
+
+        def add_row(at: list[str], lanes: int) -> None:
+            output, right = (function.load(at[n], "float", lanes) for n in (0, 2))
+            left = function.load(at[1], "float", lanes, broadcast=True)
+            function.store(at[0], output + left * right)
+
+        pointers = [function.argument(n) for n in range(4)]
+        _walk(
+            function,
+            [self.outer],
+            pointers,
+            lambda at, _: _tiles(function, self.inner, LANES, at, block),
+        )
+
+
+@dataclass(frozen=True)
 class CopyRows:
     """output[i] = source[index[i]], or with `scatter`, output[index[i]] = source[i]."""
 

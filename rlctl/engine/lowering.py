@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from rlctl.engine.formulas import FORMULAS, REDUCTIONS
-from rlctl.engine.kernels import Axis, CopyRows, Kernel, Map, Matmul
+from rlctl.engine.kernels import Axis, CopyRows, Kernel, Map, Matmul, SparseMatmul
 from rlctl.engine.recording import Call, memory_of
 
 KINDS = {
@@ -22,26 +23,32 @@ KINDS = {
 COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 ALIASES = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "bitwise_not": "logical_not"}
 
-# Transposed copies that are still current, by memory and view. An LSTM needs one at every step.
-Copies = dict[int, dict[tuple[int, ...], Tensor]]
-
 
 class Launch(NamedTuple):
     kernel: Kernel
     tensors: list[Tensor]
 
 
+@dataclass
+class Known:
+    """What is known of a block of memory, until it is next written."""
+
+    from_bools: bool = False  # such as a one-hot matrix
+    # Transposed copies by view, one of which serves every step of an LSTM.
+    copies: dict[tuple[int, ...], Tensor] = field(default_factory=dict)
+
+
 def lower_all(calls: Sequence[Call]) -> list[list[Launch] | None]:
-    copies: Copies = defaultdict(dict)
+    known: dict[int, Known] = defaultdict(Known)
     lowered = []
     for call in calls:
-        lowered.append(_lower(call, copies))
-        for tensor in call.writes:
-            copies.pop(memory_of(tensor), None)
+        lowered.append(_lower(call, known))
+        from_bools = call.name == "_to_copy" and call.args[0].dtype == torch.bool
+        known.update({memory_of(tensor): Known(from_bools) for tensor in call.writes})
     return lowered
 
 
-def _lower(call: Call, copies: Copies) -> list[Launch] | None:
+def _lower(call: Call, known: dict[int, Known]) -> list[Launch] | None:
     """The launches that replace `call`, or None where no kernel fits and torch must do it."""
     if any(tensor.dtype not in KINDS for tensor in call.reads + call.writes):
         return None
@@ -58,7 +65,7 @@ def _lower(call: Call, copies: Copies) -> list[Launch] | None:
         case "zero":
             return [_copy(output, output.new_zeros(()))]
         case "mm" | "addmm":
-            return _matmul(output, call, copies)
+            return _matmul(output, call, known)
         case "index_select":
             return _copy_rows(output, args[0], args[1], args[2], scatter=False)
         case "index_copy":
@@ -133,35 +140,42 @@ def _axes(tensors: Sequence[Tensor], dims: Iterable[int]) -> tuple[Axis, ...]:
     return tuple(merged)
 
 
-def _matmul(output: Tensor, call: Call, copies: Copies) -> list[Launch] | None:
+def _matmul(output: Tensor, call: Call, known: dict[int, Known]) -> list[Launch] | None:
     *biases, left, right = call.args
     plain = output.dtype == torch.float32 and not call.kwargs and not call.changed
+    wide = any(
+        size >= 128 and step == 1 for size, step in zip(left.shape, left.stride(), strict=True)
+    )
+    sparse = wide and known[memory_of(left)].from_bools
     large = right.numel() > 2**17 or (min(right.shape) > 16 and len(left) * right.numel() > 2**21)
-    if not plain or large:  # past the cache's size, BLAS's blocking wins
+    if not plain or (large and not sparse):  # past the cache's size, BLAS's blocking wins
         return None
     launches = []
 
     def with_adjacent_columns(matrix: Tensor) -> Tensor:
         if matrix.stride(1) == 1 or matrix.shape[1] == 1:
             return matrix
-        known, view = (
-            copies[memory_of(matrix)],
+        copies, view = (
+            known[memory_of(matrix)].copies,
             (matrix.data_ptr(), *matrix.shape, *matrix.stride()),
         )
-        if view not in known:
-            known[view] = torch.empty(matrix.shape)
-            launches.append(_copy(known[view], matrix))
-        return known[view]
+        if view not in copies:
+            copies[view] = torch.empty(matrix.shape)
+            launches.append(_copy(copies[view], matrix))
+        return copies[view]
 
     right = with_adjacent_columns(right)
     bias = (biases[0] if biases else torch.zeros(())).expand(output.shape)
     if bias.stride(1):
         bias = with_adjacent_columns(bias)
-    kernel = Matmul(
-        Axis(output.shape[0], (4 * output.stride(0), 4 * left.stride(0), 0, 4 * bias.stride(0))),
-        Axis(output.shape[1], (4, 0, 4, 4 if bias.stride(1) else 0)),
-        Axis(left.shape[1], (0, 4 * left.stride(1), 4 * right.stride(0), 0)),
-    )
+    rows = Axis(len(output), (4 * output.stride(0), 4 * left.stride(0), 0, 4 * bias.stride(0)))
+    columns = Axis(output.shape[1], (4, 0, 4, 4 if bias.stride(1) else 0))
+    depth = Axis(left.shape[1], (0, 4 * left.stride(1), 4 * right.stride(0), 0))
+    kernel: Kernel = Matmul(rows, columns, depth)
+    if sparse:
+        launches.append(_copy(output, bias))
+        outer, inner = (rows, depth) if left.stride(1) == 1 else (depth, rows)
+        kernel = SparseMatmul(outer, inner, columns)
     return [*launches, Launch(kernel, [output, left, right, bias])]
 
 

@@ -6,6 +6,8 @@ from abc import ABC, abstractmethod
 from functools import partial
 from typing import Any
 
+from gymnasium.wrappers import TimeLimit
+
 from rlctl import imports
 from rlctl.envs.board import Board
 from rlctl.envs.making import is_team, make_env, needs_rebuilding
@@ -90,6 +92,10 @@ class SoloGame(Game):
     def reset(self, seed: int) -> None:
         if self.board.spaces.mask == "method":
             self.seats[0].ask_mask = mask_method(self.env)
+        self.env_step = self.env.step
+        if type(self.env) is TimeLimit and self.env.spec:  # we count steps anyway: skip its call
+            self.env_step = self.env.env.step
+            self.limit = min(self.limit, self.env.spec.max_episode_steps or self.limit)
         self.seats[0].join(*self.env.reset(seed=seed))
 
     def step(self) -> None:
@@ -99,7 +105,7 @@ class SoloGame(Game):
         seat = self.seats[0]
         action = seat.action()
         for _ in self.repeats:
-            observation, reward, terminated, truncated, info = self.env.step(action)
+            observation, reward, terminated, truncated, info = self.env_step(action)
             seat.earn(reward, info)
             self.elapsed += 1
             if terminated or truncated or self.elapsed >= self.limit:

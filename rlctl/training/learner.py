@@ -74,8 +74,9 @@ class Learner:
     def collect(self) -> None:
         """Changes nothing that is saved, so it may be broken off."""
         self.scheduled = self.algorithm.follow_schedules(self.step, self.settings.steps)
+        self.acting_generator = self._generator(ACTING)
         try:
-            self.finished = self.collector.collect(self._generator(ACTING))
+            self.finished = self.collector.collect(self.acting_generator)
         except Exception as error:
             if not all(np.isfinite(array).all() for array in self.envs.board.actions):
                 raise Diverged(self.step) from None
@@ -86,7 +87,9 @@ class Learner:
 
     def learn(self) -> dict[str, Any]:
         """Learns from the rollout, and returns the iteration's figures."""
-        started, algorithm, generator = perf_counter(), self.algorithm, self._generator(LEARNING)
+        started, algorithm = perf_counter(), self.algorithm
+        # Seeding a generator is a fair part of a short iteration, so only who needs one gets one.
+        generator = self._generator(LEARNING) if algorithm.shuffles else self.acting_generator
         # The first rollout only teaches the normaliser what observations look like.
         warming_up = not self.iteration and (
             self.model.inputs.needs_statistics or algorithm.pretrains

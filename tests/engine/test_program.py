@@ -95,6 +95,15 @@ def test_a_transposed_matrix_is_read_again_once_it_has_changed():
     assert not check(function, torch.randn(3, 5), torch.randn(5, 5), tolerance=1e-4)
 
 
+@pytest.mark.parametrize("rows", [1, 300])
+def test_products_with_a_one_hot_matrix(rows):
+    def function(codes, weight, bias):
+        hot = (codes[:, None] == torch.arange(203)).float()
+        return hot.t() @ torch.addmm(bias, hot, weight)
+
+    assert not check(function, torch.randint(203, (rows,)), torch.randn(203, 70), torch.randn(70))
+
+
 def test_rows_are_chosen_by_the_current_index():
     table, index = torch.randn(9, 5), torch.arange(9)
     assert not check(lambda t, i: t.index_select(0, i[:4]), table, index)
