@@ -49,8 +49,8 @@ network:
   precision: auto # of convolutions in training: float32 or bfloat16; auto is bfloat16 where it is fast
 
 algo:
-  # Steps of each env copy in one iteration. auto gives 2,048 in all for every four real numbers
-  # of the action, but at least 2,048 in all and 32 for each copy.
+  # Steps of each env copy in one iteration. auto makes 2,048 over all copies, times the action's
+  # real numbers // 4 if that is more than 1, and gives each copy at least 32.
   horizon: auto
   lr: 1.0e-3
   lr_width: 64 # a layer with more inputs has its rate scaled by sqrt(this / inputs); null for one rate

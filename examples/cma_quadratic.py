@@ -16,7 +16,7 @@ from rlctl.training.settings import resolve
 
 ITERATIONS = 30
 SETTINGS = {
-    "ppo": ["algo.start_sd=0.125", "algo.entropy=0"],
+    "ppo": ["algo.start_sd=0.125", "algo.entropy=0", "algo.min_sd=0"],
     "ppo_cma": ["algo.start_mean=-1", "algo.start_sd=0.25", "algo.history=5"],
 }
 

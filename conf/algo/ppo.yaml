@@ -10,5 +10,7 @@ value_weight: 0.5
 entropy: 0.01 # the weight of the entropy bonus, shared out over every four real numbers of the action
 variance: global # of Gaussian actions, or network for one that depends on the observation
 start_sd: 0.5 # with the action's bounds scaled to -1 and 1
+min_sd: 0.4 # a floor under the geometric mean of the global sd, up to start_sd
 schedule:
+  min_sd: {shape: linear, final: 0}
   entropy: {shape: linear, final: 0}

@@ -24,7 +24,14 @@ LARGEST_GUIDED_RATIO = 2.0
 
 
 class PpoSettings(AlgoSettings, frozen=True):
-    scheduled: ClassVar = (*AlgoSettings.scheduled, "clip", "value_clip", "value_weight", "entropy")
+    scheduled: ClassVar = (
+        *AlgoSettings.scheduled,
+        "clip",
+        "value_clip",
+        "value_weight",
+        "entropy",
+        "min_sd",
+    )
     fixed: ClassVar = (*AlgoSettings.fixed, "variance", "start_sd")
 
     minibatch: Count | Literal["auto"]
@@ -38,6 +45,7 @@ class PpoSettings(AlgoSettings, frozen=True):
     entropy: NonNegative
     variance: Literal["global", "network"]
     start_sd: Positive
+    min_sd: NonNegative
 
 
 def clipped_objective(ratio: Tensor, advantages: Tensor, clip: Tensor) -> Tensor:
@@ -114,6 +122,12 @@ class Ppo(Algorithm[PpoSettings]):
         bonus = now["entropy"] * entropy / action_breadth(self.model.spaces.reals)
         loss = policy_loss + now["value_weight"] * value_loss - bonus
         minimise(loss, list(self.optimisers.values()), now["lr"])
+        if self.model.log_sd.numel():  # noise that dies early leaves the policy in its first rut
+            log_sd, floor = (
+                self.model.log_sd.detach(),
+                now["min_sd"].clamp(max=self.settings.start_sd),
+            )
+            log_sd.add_((floor.log() - log_sd.mean()).clamp(min=0))
 
         own, ratio, log_ratio = valid * ~guided, ratio.detach(), log_ratio.detach()
         kl = average((ratio - 1 - log_ratio).sum(1), own)

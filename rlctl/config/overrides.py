@@ -28,6 +28,8 @@ def parsed(override: str, *, sweeping: bool = False) -> Override:
     name = key.lstrip("+")
     if value.startswith("glob("):
         raise UsageError(f"List the values of {name}, as in {name}=a,b: glob() is not supported.")
+    if value == "None":
+        raise UsageError(f"Write {name}=null for nothing, or \"{name}='None'\" for that text.")
     if name in presets.GROUPS:
         key = name
     elif f"{name}.".startswith(tuple(f"{mapping}." for mapping in OPEN_MAPPINGS)):

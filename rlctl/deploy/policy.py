@@ -38,6 +38,7 @@ class Policy:
         self._spaces = replace(model.spaces, agents=1, mask=mask)
         self._engine = choose_engine(model, "cpu", config["engine"])
         self._board = Board(self._spaces, envs=1, streams=1)
+        self._board.active[0] = True
         self._view, self._first = View(self._board, 0), self._board.first.data
         self._memory = torch.zeros(1, model.memory_size)
         self._generator = noise_generator(None)
@@ -97,8 +98,9 @@ class Policy:
         elif mask is not None:
             raise ValueError("This policy has no discrete actions to mask.")
         self._view.write_observation(observation, whole or bool(self._first[0]))
-        if self._board.fault():
-            raise ValueError("An observation holds NaN or infinity.")
+        if fault := self._board.fault():
+            field = fault.partition("gave ")[2]
+            raise ValueError(f"An observation holds NaN, infinity or a stray value: {field}.")
 
     def _show_mask(self, observation: Any, mask: Any, choosing: bool) -> None:
         if mask is None and (source := self.model.spaces.mask):

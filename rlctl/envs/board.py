@@ -26,6 +26,16 @@ class Board:
         self.memory = np.frombuffer(self.buffer, np.uint8)
         self._size = 0
         self._lay_out(streams, self.memory)
+        self._discrete = [
+            (
+                leaf,
+                array.reshape(self.slots, -1),
+                np.array(leaf.low, int),
+                np.array(leaf.choices, np.uint64),
+            )
+            for leaf, array in zip(spaces.observations, self.observations, strict=True)
+            if leaf.discrete
+        ]
 
     def _lay_out(self, streams: int, memory: Any) -> None:
         def array(dtype: str, *shape: int, rows: int = self.slots) -> Array:
@@ -69,7 +79,15 @@ class Board:
         self.action_bytes = since(start)
 
     def fault(self, streams: Sequence[str] = ("reward",)) -> str | None:
-        """Names the first number that is NaN or infinite, if there is one."""
+        """Names the first number that is NaN, infinite or not a value of its discrete space."""
+        for leaf, rows, low, count in self._discrete:
+            outside = (rows - low).view(np.uint64) >= count  # what is too low wraps around
+            if np.count_nonzero(outside):
+                for slot, column in np.argwhere(outside & self.active[:, None]).tolist():
+                    return (
+                        f"copy {slot // self.spaces.agents} gave {leaf.name('obs')} = "
+                        f"{rows[slot, column]}, outside {low[column]} to {leaf.high[column]:g}"
+                    )
         if math.isfinite(np.vdot(self.floats, self.floats)):
             return None
         names = [*streams, *(leaf.name("obs") for leaf in self.spaces.observations)]

@@ -1,5 +1,6 @@
 """Makes one env, Gymnasium or PettingZoo, from its settings."""
 
+import copy
 import inspect
 import re
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from rlctl.errors import UsageError, suggestion
 
 
 def make_env(settings: EnvSettings, *, render: bool = False) -> Any:
+    settings = copy.deepcopy(settings)  # an env may change a list that it is given
     kwargs = settings.kwargs | ({"render_mode": "rgb_array"} if render else {})
     source, _, name = settings.id.rpartition(":")
     module = imports.load_module(source) if source else None
@@ -28,8 +30,10 @@ def make_env(settings: EnvSettings, *, render: bool = False) -> Any:
         factory = imports.load(settings.id)
         with _blaming("env.kwargs", factory, (), kwargs):
             env = factory(**kwargs)
+        if settings.max_steps and settings.wrappers and isinstance(env, gymnasium.Env):
+            env = gymnasium.wrappers.TimeLimit(env, settings.max_steps)  # some wrappers read it
     else:
-        env = _make_registered(name, kwargs, own_limit=settings.max_steps is not None)
+        env = _make_registered(name, kwargs, settings.max_steps)
     for wrapper, arguments in settings.wrapper_calls:
         reference = f"gymnasium.wrappers:{wrapper}" if wrapper.isidentifier() else wrapper
         wrap = imports.load(reference)
@@ -56,7 +60,7 @@ def _is_registered(name: str) -> bool:
     return not name.isidentifier() or any(s.name == name for s in gymnasium.registry.values())
 
 
-def _make_registered(name: str, kwargs: dict[str, Any], *, own_limit: bool) -> Any:
+def _make_registered(name: str, kwargs: dict[str, Any], max_steps: int | None) -> Any:
     if name.startswith("ALE/"):
         imports.require("ale_py", extra="atari", purpose=name)
     if name.endswith(".py"):
@@ -70,7 +74,7 @@ def _make_registered(name: str, kwargs: dict[str, Any], *, own_limit: bool) -> A
         )
     bare = replace(spec, order_enforce=False, disable_env_checker=True)  # both slow every step
     try:
-        limit: dict[str, Any] = {"max_episode_steps": -1} if own_limit else {}
+        limit: dict[str, Any] = {"max_episode_steps": max_steps} if max_steps else {}
         entry = spec.entry_point
         factory = load_env_creator(entry) if isinstance(entry, str) else entry
         with _blaming("env.kwargs", factory, (), spec.kwargs | kwargs):

@@ -128,6 +128,8 @@ class Seat:
             source = observation if spaces.mask == "observation" else info
             mask = self.ask_mask() if self.ask_mask else source.get(MASK_KEY)
             self.view.write_mask(mask, final)
+        elif MASK_KEY in info and spaces.branches and info[MASK_KEY] is not None:
+            raise EnvMistake(f'info["{MASK_KEY}"] comes too late to be used: give one on reset too')
         if self.heuristic and not final:
             self._advise(self.heuristic(observation))
 

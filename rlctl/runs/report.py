@@ -28,7 +28,9 @@ class Group(NamedTuple):
     @property
     def counted(self) -> list[Status]:
         states = ("running", "stopped") if self.is_provisional else ("finished",)
-        return [run for run in self.runs if run.state in states and run.score is not None]
+        scored = (run for run in self.runs if run.state in states and run.score is not None)
+        # A seed that ran twice is no further evidence.
+        return list({run.config["seed"]: run for run in scored}.values())
 
     def figures(self) -> dict[str, Any]:
         counted = self.counted

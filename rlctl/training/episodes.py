@@ -45,6 +45,9 @@ class EpisodeWindow:
         """The longest episode so far, if any has run out of time."""
         return self.longest if self.timed_out else None
 
+    def forget_time_limit(self) -> None:
+        self.longest, self.timed_out = 0, False
+
     def state_dict(self) -> dict[str, Any]:
         return {"recent": list(self.recent), "totals": [self.count, self.longest, self.timed_out]}
 

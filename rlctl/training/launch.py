@@ -56,6 +56,8 @@ def resume(
         trainer = Trainer(learner, display, cores)
         with restoring(file):
             trainer.restore(saved)
+        if new_task:
+            learner.episodes.forget_time_limit()
         if settings.steps != saved.config["steps"]:
             display.notice(changes.describe_schedules(saved, settings))
 

@@ -12,6 +12,7 @@ MASK_SOURCES = {
     "method": "from action_masks()",
     None: "none",
 }
+LONG_EPISODE = 3000
 STEPS_BEFORE_DOUBT = 10_000  # a rare reward may need a while to show
 
 
@@ -45,10 +46,12 @@ def summarise(learner: Learner, folder: Path) -> dict[str, str]:
 
 
 def doubts(learner: Learner) -> list[str]:
-    """Reward streams that no `info` has held, and so are probably misspelt."""
+    """Episodes that never end, and reward streams that no `info` has held."""
     if learner.step < min(STEPS_BEFORE_DOUBT, learner.settings.steps):
         return []
     envs, notices = learner.envs, []
+    if not learner.episodes.count and learner.step > LONG_EPISODE * envs.board.slots:
+        notices.append("No episode has ended yet. If none can, set a time limit: env.max_steps=500")
     for name, reported in zip(envs.streams[1:], envs.board.reported, strict=True):
         if not reported:
             known = {key for episode in learner.episodes.recent for key in episode.info}

@@ -191,3 +191,13 @@ def test_the_discount_follows_a_short_time_limit(ending, gamma):
     run = train(f"{TASKS}:Constant", ending, "steps=3000")
     assert metrics(run)[-1]["gamma"] == pytest.approx(gamma)
     assert rlctl.load(run).model.gammas.tolist() == pytest.approx([gamma])
+
+
+def test_the_sd_stays_above_its_floor_until_that_falls():
+    def entropies(*overrides):
+        run = train(f"{TASKS}:Aim", "steps=1e4", "algo.horizon=32", "algo.lr=0.01", *overrides)
+        return [row["entropy"] for row in metrics(run)[1:]]
+
+    floor = torch.distributions.Normal(0, 0.4).entropy().item()
+    assert min(entropies("algo.schedule.min_sd.shape=constant")) == pytest.approx(floor, abs=1e-4)
+    assert entropies()[-1] < floor - 0.5

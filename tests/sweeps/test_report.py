@@ -129,3 +129,10 @@ def test_tensorboard_has_each_step_once_after_a_resume():
     rows = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
     assert [each.step for each in logged] == [32, 64, 96, 128]
     assert [each.value for each in logged] == pytest.approx([row["episode_return"] for row in rows])
+
+
+def test_a_seed_that_ran_twice_counts_once():
+    for name, seed, score in [("a", 0, 1.0), ("again", 0, 1.0), ("b", 1, 4.0)]:
+        run(name, score, {"seed": seed})
+    (group,) = report("runs")
+    assert (group["seeds"], group["mean_return"]) == ([0, 1], 2.5)
