@@ -44,6 +44,7 @@ network:
   hidden: auto # dense layers after the encoders, as in [256, 256]; docs/networks.md has the auto rule
   critic_hidden: null # the critic's, if they differ
   activation: tanh # of those layers: tanh, relu, leaky_relu or silu
+  critic_activation: null # the critic's, if it differs
   memory: 0 # LSTM units
   shared: auto # one body for actor and critic; auto shares convolutions under PPO
   precision: auto # of convolutions in training: float32 or bfloat16; auto is bfloat16 where it is fast
@@ -54,7 +55,9 @@ algo:
   horizon: auto
   lr: 1.0e-3
   lr_width: 64 # a layer with more inputs has its rate scaled by sqrt(this / inputs); null for one rate
-  gamma: auto # the discount; auto is 0.993, or 1 - 1/limit under a shorter time limit, down to 0.9
+  # The discount. auto is 0.993 (0.995 for the actor-critic), or 1 - 1/limit under a shorter time
+  # limit, down to 0.9.
+  gamma: auto
   gae_lambda: 0.9
   max_gradient_norm: 0.5 # for each network; null for no clipping
   noise_correlation: 0.9 # of Gaussian noise from step to step, to the power of the action's size

@@ -1,6 +1,6 @@
 # @package _global_
 network:
-  activation: relu
+  critic_activation: relu
 algo:
   name: actor_critic
   horizon: 16

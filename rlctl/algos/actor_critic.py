@@ -16,6 +16,7 @@ from rlctl.algos.settings import AlgoSettings
 from rlctl.engine import Engine
 from rlctl.envs.spaces import Spaces
 from rlctl.nets.distributions import chosen
+from rlctl.nets.normalisers import moments
 from rlctl.nets.settings import Heads, NetworkSettings
 from rlctl.schema import Count, NonNegative, Positive
 
@@ -23,6 +24,7 @@ from rlctl.schema import Count, NonNegative, Positive
 class ActorCriticSettings(AlgoSettings, frozen=True):
     scheduled: ClassVar = (*AlgoSettings.scheduled, "value_weight", "entropy")
     fixed: ClassVar = (*AlgoSettings.fixed, "start_sd")
+    largest_gamma: ClassVar[float] = 0.995
 
     sequence: Count
     value_weight: NonNegative
@@ -62,6 +64,10 @@ class ActorCritic(Algorithm[ActorCriticSettings]):
 
     def update(self, generator: np.random.Generator) -> None:
         self.run_step()
+
+    def level_error(self, errors: Tensor, valid: Tensor) -> Tensor:
+        """All of the mean. Left to the weights, it would make unusual states look bad."""
+        return moments(errors, valid)[0].float()
 
     def gradient_step(self) -> None:
         take, now = self.batch.take, self.now

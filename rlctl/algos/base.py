@@ -17,6 +17,7 @@ from rlctl.algos.settings import AlgoSettings
 from rlctl.engine import Engine
 from rlctl.envs.spaces import Spaces
 from rlctl.nets.model import Model
+from rlctl.nets.normalisers import moments, moving_rate
 from rlctl.nets.settings import Heads, NetworkSettings
 
 S = TypeVar("S", bound=AlgoSettings)
@@ -104,12 +105,18 @@ class Algorithm(ABC, Generic[S]):
         values = rollout.values if fresh_values is None else fresh_values
         advantages, valid = self.estimate(lam, values), acted(rollout.valid)
         targets = advantages + acted(values)
-        scale.update(targets, advantages, valid, self.model.value_head)
+        scale.update(targets, self.level_error(advantages, valid), valid, self.model.value_head)
         acted(self.targets).copy_(scale.to_standard(targets) * valid[:, None])
         acted(self.old_values).copy_(scale.to_standard(acted(rollout.values)) * valid[:, None])
         if fresh_values is None:
             self.meter.add(explained_variance=explained_variance(advantages, targets, valid))
         return (advantages * self.stream_weights).sum(1)
+
+    def level_error(self, errors: Tensor, valid: Tensor) -> Tensor:
+        """What to add to all values at once: an error that all rows share is slow to learn."""
+        mean, scatter = (each.float() for each in moments(errors, valid))
+        shared = mean * (mean.square() / (mean.square() + scatter + 1e-30)).square()
+        return shared * min(1, 10 * moving_rate(len(errors)))
 
     def revaluer(self, batch: Batch, engine: Engine) -> Callable[[], None]:
         """A function that fills `fresh_values` by the critic as it is then. Not for memory."""

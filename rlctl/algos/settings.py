@@ -35,6 +35,7 @@ class Schedule(Plain, frozen=True):
 class AlgoSettings(Plain, frozen=True):
     scheduled: ClassVar[tuple[str, ...]] = ("lr", "noise_correlation")
     fixed: ClassVar[tuple[str, ...]] = ("name",)  # the keys that a resumed run cannot change
+    largest_gamma: ClassVar[float] = 0.993  # that `auto` gives
 
     name: str
     horizon: Count | Literal["auto"]
@@ -55,7 +56,7 @@ class AlgoSettings(Plain, frozen=True):
         """Far past a short time limit, values would rest on nothing but each other."""
         if self.gamma != "auto":
             return self.gamma
-        return min(0.993, 1 - 1 / max(10, time_limit or math.inf))
+        return min(self.largest_gamma, 1 - 1 / max(10, time_limit or math.inf))
 
     def __post_init__(self) -> None:
         for name in set(self.schedule) - set(self.scheduled):

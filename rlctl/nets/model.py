@@ -78,7 +78,8 @@ class Model(nn.Module):
         self.spaces, self.design = spaces, replace(heads, hidden=self.hidden, encoders=encoders)
         critic_hidden = self.hidden if settings.critic_hidden is None else settings.critic_hidden
         self.actor = Body(self.inputs, self.hidden, settings)
-        self.critic = None if heads.shared else Body(self.inputs, critic_hidden, settings)
+        for_critic = replace(settings, activation=settings.critic_activation or settings.activation)
+        self.critic = None if heads.shared else Body(self.inputs, critic_hidden, for_critic)
         self.actor_memory = 2 * settings.memory
         self.memory_size = self.actor_memory * (1 if heads.shared else 2)
 

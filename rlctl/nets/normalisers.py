@@ -15,6 +15,11 @@ def moments(x: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
     return mean, (deviation * deviation).sum(0, dtype=torch.float64) / count
 
 
+def moving_rate(rows: int) -> float:
+    """A moving average's rate, for the same pace with batches of any size."""
+    return float(1 - 0.9 ** (rows / 2048))
+
+
 class ObservationScale(nn.Module):
     """Standardises by all observations so far. Until it has seen some, it gives zeros."""
 
@@ -86,12 +91,9 @@ class ValueScale(nn.Module):
         return (raw - self.mean) / self.sd
 
     @torch.no_grad()
-    def update(self, targets: Tensor, errors: Tensor, valid: Tensor, head: Dense) -> None:
-        """Follows the targets, and rescales `head` so that its raw outputs stay the same.
-
-        Only an error that all rows share is taken out at once: gradient steps would need long.
-        """
-        rate = 1 - 0.9 ** (len(targets) / 2048)  # the same pace for rollouts of any size
+    def update(self, targets: Tensor, correction: Tensor, valid: Tensor, head: Dense) -> None:
+        """Follows the targets, and rescales `head` so that its raw outputs move by `correction`."""
+        rate = moving_rate(len(targets))
         share = rate / self.seen.mul_(1 - rate).add_(rate)
         batch_mean, batch_variance = (each.float() for each in moments(targets, valid))
         moved = batch_mean - self.mean
@@ -99,9 +101,7 @@ class ValueScale(nn.Module):
         mean = self.mean + moved * share
         # The floor leaves room to move when all targets are alike.
         sd = (self.variance + (0.03 * mean).square() + 1e-20).sqrt()
-        error, scatter = (each.float() for each in moments(errors, valid))
-        common = error * (error.square() / (error.square() + scatter + 1e-30)).square()
-        shift = torch.where(self.sd > 0, self.mean - mean + common * min(1, 10 * rate), 0)
+        shift = torch.where(self.sd > 0, self.mean - mean + correction, 0)
         shrink, offset = self.sd / sd, shift / sd
         head.weight.view(len(head.weight), len(sd), -1).mul_(shrink[:, None])
         head.bias.view(len(sd), -1).mul_(shrink[:, None]).add_(offset[:, None])

@@ -9,6 +9,7 @@ from rlctl.imports import anchored
 from rlctl.schema import Plain
 
 Width = Annotated[int, Meta(ge=1, le=16_384)]
+Activation = Literal["tanh", "relu", "leaky_relu", "silu"]
 Layout = Literal["hwc", "chw"]
 
 
@@ -19,7 +20,8 @@ class NetworkSettings(Plain, frozen=True):
     same_padding: bool
     hidden: list[Width] | Literal["auto"]
     critic_hidden: list[Width] | None
-    activation: Literal["tanh", "relu", "leaky_relu", "silu"]
+    activation: Activation
+    critic_activation: Activation | None
     memory: Annotated[int, Meta(ge=0, le=4096)]
     shared: bool | Literal["auto"]
     precision: Literal["auto", "float32", "bfloat16"]

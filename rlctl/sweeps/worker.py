@@ -45,6 +45,8 @@ class Task:
                 return
             with signals.caught(), polling(self._stop_if_called_off), _logging_to(folder.log):
                 outcome = self._attempt(folder, signals)
+            if signals.received == signal.SIGINT:  # it is for the whole sweep: start no more jobs
+                self.permit.unlink(missing_ok=True)
             if requeue and signals.received and outcome.state != "finished":
                 self._await_requeue(signals.received, requeue)
             if self.permit.exists() or outcome.state == "failed":

@@ -32,7 +32,10 @@ FIXED = (
 # What decides the episodes that an evaluation plays.
 TASK = ("env.id", "env.kwargs", "env.wrappers", "env.max_steps", "env.action_repeat")
 # What the weights mean. A misfit in the other network settings shows in their shapes.
-ARCHITECTURE = tuple(f"network.{key}" for key in ("hidden", "activation", "memory", "same_padding"))
+ARCHITECTURE = tuple(
+    f"network.{key}"
+    for key in ("hidden", "activation", "critic_activation", "memory", "same_padding")
+)
 
 
 def differing(saved: Checkpoint, settings: Settings, within: tuple[str, ...]) -> dict[str, Any]:

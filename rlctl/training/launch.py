@@ -56,7 +56,7 @@ def resume(
         trainer = Trainer(learner, display, cores)
         with restoring(file):
             trainer.restore(saved)
-        if new_task:
+        if changes.differing(saved, settings, ("env.max_steps", "env.action_repeat", "env.kwargs")):
             learner.episodes.forget_time_limit()
         if settings.steps != saved.config["steps"]:
             display.notice(changes.describe_schedules(saved, settings))

@@ -22,7 +22,7 @@ HERE = Path(__file__).parent
 CASES = {
     "ppo": ("env=Pendulum-v1", "network.memory=2"),
     "ppo_cma": ("env=Pendulum-v1", "algo.history=2"),
-    "actor_critic": ("env=CartPole-v1",),
+    "actor_critic": ("env=CartPole-v1", "algo.lr=1e-3"),
 }
 
 
