@@ -99,7 +99,12 @@ def test_the_actor_improves_when_q_is_exact():
         with torch.no_grad():
             model.value_head.weight.zero_()
             model.value_head.bias.copy_(scale.to_standard(torch.tensor([0.0, 1.0])))
-        assert iterate(learner, 1)["value_loss"] < 1e-8
+        iterate(learner, 1)
+        # With Q exact, the value that the advantages start from is the chance of the paying arm.
+        paid = learner.rollout.action.choice[..., 0] == 1
+        chance = learner.rollout.log_probs[..., 0].exp()
+        expected = chance.where(paid, 1 - chance)
+        torch.testing.assert_close(learner.rollout.values[..., 0], expected, atol=1e-4, rtol=0)
     assert learner.episodes.means["episode_return"] > 0.75
 
 
