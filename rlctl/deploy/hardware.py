@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 
 from rlctl.engine import Engine
+from rlctl.engine.threads import openmp
 from rlctl.errors import UsageError
 from rlctl.nets.model import Model
 
@@ -18,7 +19,7 @@ def choose_engine(model: Model, device: str, engine: str) -> Engine:
     if device == "auto":
         device = "cuda" if model.inputs.images and torch.cuda.is_available() else "cpu"
     if device == "cpu":
-        native = engine == "auto" and not _has_large_images(model)
+        native = engine == "auto" and (_convolves_well() or not _has_large_images(model))
         return Engine("native" if native else "eager")
     cuda = re.fullmatch(r"cuda(?::(\d+))?", device)
     if not cuda:
@@ -49,3 +50,8 @@ def wants_bfloat16(model: Model, engine: Engine, precision: str) -> bool:
 
 def _has_large_images(model: Model) -> bool:
     return sum(image.shape[1] * image.shape[2] for image in model.inputs.images) >= MANY_PIXELS
+
+
+def _convolves_well() -> bool:
+    """The native kernels are shaped for AVX2, and need torch's threads to use every core."""
+    return torch.backends.cpu.get_cpu_capability() == "AVX2" and openmp() is not None

@@ -56,12 +56,15 @@ class Function:
         stored = value.cast("i8") if value.kind == "i1" else value
         self.lines.append(f"store {stored}, ptr {pointer}, align 1")
 
+    def any(self, condition: Value) -> str:
+        bits = f"i{condition.lanes}"
+        return self.emit(f"icmp ne {bits} {self.emit(f'bitcast {condition} to {bits}')}, 0")
+
     @contextmanager
-    def only_if_any(self, condition: Value) -> Iterator[None]:
-        """Skips what is written inside, unless a lane of `condition` is true."""
-        bits, inside = f"i{condition.lanes}", f"if{next(self._numbers)}"
-        any_lane = self.emit(f"icmp ne {bits} {self.emit(f'bitcast {condition} to {bits}')}, 0")
-        self.lines += [f"br i1 {any_lane}, label %{inside}, label %{inside}.end", f"{inside}:"]
+    def only_if(self, flag: str) -> Iterator[None]:
+        """Skips what is written inside, unless `flag` is true."""
+        inside = f"if{next(self._numbers)}"
+        self.lines += [f"br i1 {flag}, label %{inside}, label %{inside}.end", f"{inside}:"]
         self._block = inside
         yield
         self._block = f"{inside}.end"

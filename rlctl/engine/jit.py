@@ -1,16 +1,13 @@
 """Compiles kernels for this processor with LLVM, once per process."""
 
-import ctypes
-from collections.abc import Callable, Sequence
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
-import numpy as np
 
 from rlctl.engine.ir import Function
-from rlctl.engine.kernels import MOST_POINTERS, Kernel, Launcher
-from rlctl.engine.lowering import Launch
+from rlctl.engine.kernels import Kernel
 
 _addresses: dict[Kernel, int] = {}
 
@@ -40,12 +37,8 @@ def compile_kernels(kernels: Sequence[Kernel]) -> None:
         _addresses.update({k: _compiler().get_function_address(name) for k, name in names.items()})
 
 
-def link(launches: Sequence[Launch]) -> Callable[[], None]:
-    """One foreign call that makes all the launches. The caller keeps their tensors alive."""
-    compile_kernels([Launcher(), *(launch.kernel for launch in launches)])
-    table = [len(launches)]
-    for kernel, tensors in launches:
-        pointers = [tensor.data_ptr() for tensor in tensors]
-        table += [_addresses[kernel], *pointers, *[0] * (MOST_POINTERS - len(pointers))]
-    launcher = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_addresses[Launcher()])
-    return partial(launcher, np.array(table, np.uint64).ctypes.data_as(ctypes.c_void_p))
+def address(kernel: Kernel) -> int:
+    """Compiling many at once is quicker, so call `compile_kernels` first."""
+    if kernel not in _addresses:
+        compile_kernels([kernel])
+    return _addresses[kernel]

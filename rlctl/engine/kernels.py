@@ -12,7 +12,6 @@ from rlctl.engine.formulas import FORMULAS, REDUCTIONS
 from rlctl.engine.ir import BYTES, FLOATS, Function, Value
 
 LANES = 16
-MOST_POINTERS = 5
 
 
 class Kernel(Protocol):
@@ -141,23 +140,39 @@ class Map:
 class Matmul:
     """output = bias + left @ right in float32, with pointers (output, left, right, bias).
 
-    Columns must be adjacent in all but `left`. A tile of the output stays in registers.
+    Columns must be adjacent in all but `left`. A tile of the output stays in registers. The loops
+    nest as outer, rows, inner, columns, depth. To add to the output, pass it as the bias.
     """
 
     rows: Axis
     columns: Axis
-    depth: Axis
+    depth: tuple[Axis, ...]
+    outer: tuple[Axis, ...] = ()
+    inner: tuple[Axis, ...] = ()
 
     def write(self, function: Function) -> None:
+        # With the operands, a tile fills AVX2's 16 registers.
         width = LANES if self.rows.size > 2 else 3 * LANES
+        height = 6 if self.columns.size > 8 else 8
 
-        def panel(start: list[str], lanes: int) -> None:
-            height = 6 if lanes > 8 else 8  # with the operands, this fills AVX2's 16 registers
-            _tiles(
-                function, self.rows, height, start, lambda at, n: self._tile(function, at, n, lanes)
+        def band(start: list[str], rows: int) -> None:
+            def tile(corner: list[str], lanes: int) -> None:
+                self._tile(function, corner, rows, lanes)
+
+            _walk(
+                function,
+                self.inner,
+                start,
+                lambda at, _: _tiles(function, self.columns, width, at, tile),
             )
 
-        _tiles(function, self.columns, width, [function.argument(n) for n in range(4)], panel)
+        pointers = [function.argument(n) for n in range(4)]
+        _walk(
+            function,
+            self.outer,
+            pointers,
+            lambda at, _: _tiles(function, self.rows, height, at, band),
+        )
 
     def _tile(self, function: Function, corner: list[str], height: int, lanes: int) -> None:
         def accumulate(at: list[str], sums: list[Value]) -> list[Value]:
@@ -171,7 +186,7 @@ class Matmul:
         rows = [_moved(function, corner, self.rows, row) for row in range(height)]
         flat_bias = not self.columns.strides[3]
         biases = [function.load(row[3], "float", lanes, broadcast=flat_bias) for row in rows]
-        sums = _walk(function, [self.depth], corner, accumulate, biases)
+        sums = _walk(function, self.depth, corner, accumulate, biases)
         for row, total in zip(rows, sums, strict=True):
             function.store(row[0], total)
 
@@ -186,11 +201,11 @@ class SparseMatmul:
 
     def write(self, function: Function) -> None:
         def block(start: list[str], lanes: int) -> None:
-            with function.only_if_any(function.load(start[1], "float", lanes).differs(0)):
+            with function.only_if(function.any(function.load(start[1], "float", lanes).differs(0))):
                 _walk(function, [Axis(lanes, self.inner.strides)], start, number)
 
         def number(at: list[str], _: list[Value]) -> None:
-            with function.only_if_any(function.load(at[1], "float", 1).differs(0)):
+            with function.only_if(function.any(function.load(at[1], "float", 1).differs(0))):
                 _tiles(function, self.columns, LANES, at, add_row)
 
         def add_row(at: list[str], lanes: int) -> None:
@@ -228,18 +243,3 @@ class CopyRows:
             )
 
         function.loop(self.rows, copy)
-
-
-@dataclass(frozen=True)
-class Launcher:
-    """Runs a table: a count, then for each row a kernel's address and its pointers."""
-
-    def write(self, function: Function) -> None:
-        rows = function.offset("%arguments", 1, 8)
-
-        def launch(index: str, _: list[Value]) -> None:
-            row = function.offset(rows, index, 8 * (1 + MOST_POINTERS))
-            kernel = function.emit(f"load ptr, ptr {row}")
-            function.lines.append(f"call void {kernel}(ptr {function.offset(row, 1, 8)})")
-
-        function.loop(function.emit("load i64, ptr %arguments"), launch)

@@ -1,32 +1,21 @@
 """Chooses the kernels that do a recorded call's work."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from rlctl.engine import convolutions
 from rlctl.engine.formulas import FORMULAS, REDUCTIONS
-from rlctl.engine.kernels import Axis, CopyRows, Kernel, Map, Matmul, SparseMatmul
+from rlctl.engine.kernels import Axis, CopyRows, Kernel, Matmul, SparseMatmul
+from rlctl.engine.launches import KINDS, Launch, copying, mapping, reducing
 from rlctl.engine.recording import Call, memory_of
 
-KINDS = {
-    torch.bool: "i1",
-    torch.uint8: "i8",
-    torch.int32: "i32",
-    torch.int64: "i64",
-    torch.float32: "float",
-    torch.float64: "double",
-}
 COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 ALIASES = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "bitwise_not": "logical_not"}
-
-
-class Launch(NamedTuple):
-    kernel: Kernel
-    tensors: list[Tensor]
 
 
 @dataclass
@@ -59,13 +48,15 @@ def _lower(call: Call, known: dict[int, Known]) -> list[Launch] | None:
         case "empty" | "empty_like" | "new_empty" | "empty_strided" | "new_empty_strided":
             return []
         case "clone" | "_to_copy":
-            return [_copy(output, args[0])]
+            return [copying(output, args[0])]
         case "copy" | "fill":
-            return [_copy(output, _as_tensor(args[1], output.dtype))]
+            return [copying(output, _as_tensor(args[1], output.dtype))]
         case "zero":
-            return [_copy(output, output.new_zeros(()))]
+            return [copying(output, output.new_zeros(()))]
         case "mm" | "addmm":
             return _matmul(output, call, known)
+        case "convolution" | "convolution_backward":
+            return convolutions.lower(call)
         case "index_select":
             return _copy_rows(output, args[0], args[1], args[2], scatter=False)
         case "index_copy":
@@ -75,7 +66,7 @@ def _lower(call: Call, known: dict[int, Known]) -> list[Launch] | None:
                 else None
             )
     if is_constant(call):
-        return [_copy(output, call.op(*call.args, **call.kwargs))]
+        return [copying(output, call.op(*call.args, **call.kwargs))]
     if name in REDUCTIONS:
         return _reduce(name, output, *call.args[:2])
     return _elementwise(name, output, args) if name in FORMULAS else None
@@ -102,17 +93,7 @@ def _elementwise(name: str, output: Tensor, args: list[Any]) -> list[Launch] | N
         dtype = torch.int32
     if len(args) != FORMULAS[name].__code__.co_argcount:  # another overload, like floor division
         return None
-    return [_map(name, dtype, output, [_as_tensor(arg, dtype) for arg in args])]
-
-
-def _copy(output: Tensor, source: Tensor) -> Launch:
-    return _map("copy", output.dtype, output, [source])
-
-
-def _map(formula: str, dtype: torch.dtype, output: Tensor, inputs: list[Tensor]) -> Launch:
-    tensors = [output, *(tensor.expand(output.shape) for tensor in inputs)]
-    kinds = tuple(KINDS[tensor.dtype] for tensor in tensors)
-    return Launch(Map(formula, KINDS[dtype], kinds, _axes(tensors, range(output.ndim))), tensors)
+    return [mapping(name, dtype, output, [_as_tensor(arg, dtype) for arg in args])]
 
 
 def _reduce(name: str, output: Tensor, source: Tensor, dims: Any = None) -> list[Launch] | None:
@@ -120,24 +101,7 @@ def _reduce(name: str, output: Tensor, source: Tensor, dims: Any = None) -> list
         return None
     folded = {dim % max(source.ndim, 1) for dim in dims} if dims else set(range(source.ndim))
     shape = [1 if dim in folded else size for dim, size in enumerate(source.shape)]
-    tensors = [output.view(shape).expand(source.shape), source]
-    kept = _axes(tensors, (dim for dim in range(source.ndim) if dim not in folded))
-    reduced = _axes(tensors, (dim for dim in range(source.ndim) if dim in folded))
-    kinds = (KINDS[output.dtype], KINDS[source.dtype])
-    return [Launch(Map("copy", kinds[0], kinds, kept, reduced, name), tensors)]
-
-
-def _axes(tensors: Sequence[Tensor], dims: Iterable[int]) -> tuple[Axis, ...]:
-    """The fewest loops that cover `dims`, outermost first."""
-    shape = tensors[0].shape
-    axes = [Axis(shape[d], tuple(t.stride(d) * t.itemsize for t in tensors)) for d in dims]
-    merged: list[Axis] = []
-    for axis in sorted((a for a in axes if a.size > 1), key=lambda a: a.strides, reverse=True):
-        if merged and merged[-1].strides == tuple(s * axis.size for s in axis.strides):
-            merged.append(Axis(merged.pop().size * axis.size, axis.strides))
-        else:
-            merged.append(axis)
-    return tuple(merged)
+    return [reducing(name, output.view(shape), source)]
 
 
 def _matmul(output: Tensor, call: Call, known: dict[int, Known]) -> list[Launch] | None:
@@ -161,7 +125,7 @@ def _matmul(output: Tensor, call: Call, known: dict[int, Known]) -> list[Launch]
         )
         if view not in copies:
             copies[view] = torch.empty(matrix.shape)
-            launches.append(_copy(copies[view], matrix))
+            launches.append(copying(copies[view], matrix))
         return copies[view]
 
     right = with_adjacent_columns(right)
@@ -171,9 +135,9 @@ def _matmul(output: Tensor, call: Call, known: dict[int, Known]) -> list[Launch]
     rows = Axis(len(output), (4 * output.stride(0), 4 * left.stride(0), 0, 4 * bias.stride(0)))
     columns = Axis(output.shape[1], (4, 0, 4, 4 if bias.stride(1) else 0))
     depth = Axis(left.shape[1], (0, 4 * left.stride(1), 4 * right.stride(0), 0))
-    kernel: Kernel = Matmul(rows, columns, depth)
+    kernel: Kernel = Matmul(rows, columns, (depth,))
     if sparse:
-        launches.append(_copy(output, bias))
+        launches.append(copying(output, bias))
         outer, inner = (rows, depth) if left.stride(1) == 1 else (depth, rows)
         kernel = SparseMatmul(outer, inner, columns)
     return [*launches, Launch(kernel, [output, left, right, bias])]
@@ -184,7 +148,7 @@ def _copy_rows(
 ) -> list[Launch] | None:
     if dim or index.dtype != torch.int64 or not (output.is_contiguous() and index.is_contiguous()):
         return None
-    launches = [] if source.is_contiguous() else [_copy(source.new_empty(source.shape), source)]
+    launches = [] if source.is_contiguous() else [copying(source.new_empty(source.shape), source)]
     source = launches[0].tensors[0] if launches else source
     kernel = CopyRows(index.numel(), source[0].numel() * source.itemsize, scatter)
     return [*launches, Launch(kernel, [output, source, index])]

@@ -8,8 +8,9 @@ from itertools import groupby
 import torch
 from torch.utils._pytree import tree_leaves
 
-from rlctl.engine import jit
-from rlctl.engine.lowering import Launch, is_constant, lower_all
+from rlctl.engine.launches import Launch
+from rlctl.engine.linking import link
+from rlctl.engine.lowering import is_constant, lower_all
 from rlctl.engine.recording import Call, memory_of, record, tensors_in
 from rlctl.engine.rewrites import REWRITES
 
@@ -21,13 +22,13 @@ class Program:
         calls = _without_constants(_without_dead_calls(record(function, REWRITES)))
         _reuse_memory(calls)
         self._plan = list(zip(calls, lower_all(calls), strict=True))  # keeps every buffer alive
-        jit.compile_kernels([each.kernel for _, launches in self._plan for each in launches or []])
+        self._tables: list[torch.Tensor] = []
         self._steps: list[Callable[[], object]] = []
         for by_torch, group in groupby(self._plan, key=lambda entry: entry[1] is None):
             if by_torch:
                 self._steps += [_torch_step(call) for call, _ in group]
             elif joined := [each for _, launches in group for each in launches or list[Launch]()]:
-                self._steps.append(jit.link(joined))
+                self._steps.append(link(joined, self._tables))
 
     def __call__(self) -> None:
         for step in self._steps:

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from rlctl.engine.program import Program
+from rlctl.engine.threads import openmp
 
 
 def check(function, *inputs, tolerance=1e-5):
@@ -104,6 +105,58 @@ def test_products_with_a_one_hot_matrix(rows):
     assert not check(function, torch.randint(203, (rows,)), torch.randn(203, 70), torch.randn(70))
 
 
+@pytest.fixture
+def three_threads():
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(before)
+
+
+def convolution_and_gradients(stride, padding):
+    def function(*tensors):
+        leaves = [tensor.detach().requires_grad_() for tensor in tensors]
+        output = functional.conv2d(*leaves, stride, padding)
+        gradients = torch.autograd.grad(output.tanh().sum(), leaves)
+        return torch.cat([each.flatten() for each in (output.detach(), *gradients)])
+
+    return function
+
+
+def images_weights_and_biases(count, channels, filters, sides, kernel):
+    images = torch.randn(count, *sides, channels).permute(0, 3, 1, 2)
+    weights = 0.1 * torch.randn(filters, *kernel, channels).permute(0, 3, 1, 2)
+    return images, weights, torch.randn(filters)
+
+
+def pairs(low, high):
+    return st.tuples(st.integers(low, high), st.integers(low, high))
+
+
+@given(
+    st.tuples(st.integers(1, 19), st.integers(1, 9), st.integers(1, 20), pairs(4, 9), pairs(1, 4)),
+    pairs(1, 3),
+    pairs(0, 2),
+)
+def test_convolutions_of_any_shape(sizes, stride, padding):
+    function = convolution_and_gradients(stride, padding)
+    assert not check(function, *images_weights_and_biases(*sizes), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("count", [1, 8, 45])
+def test_threads_share_large_work_and_change_no_bit(count, three_threads):
+    inputs = images_weights_and_biases(count, 16, 32, (61, 47), (4, 4))
+    function = convolution_and_gradients(2, 1)
+    alone, shared = (torch.empty_like(function(*inputs)) for _ in range(2))
+    program = Program(lambda: shared.copy_(function(*inputs)))
+    program()
+    torch.set_num_threads(1)
+    Program(lambda: alone.copy_(function(*inputs)))()
+    assert torch.equal(alone, shared)
+    torch.testing.assert_close(shared, function(*inputs), rtol=1e-3, atol=1e-2)
+    assert len(program._tables) > 1 or not openmp()
+
+
 def test_rows_are_chosen_by_the_current_index():
     table, index = torch.randn(9, 5), torch.arange(9)
     assert not check(lambda t, i: t.index_select(0, i[:4]), table, index)
@@ -112,7 +165,7 @@ def test_rows_are_chosen_by_the_current_index():
 
 def test_torch_does_what_has_no_kernel():
     def function(image, weight):
-        return functional.conv2d(image.tanh(), weight).cumsum(0).relu()
+        return functional.conv2d(image.tanh(), weight, dilation=2).cumsum(0).relu()
 
     left_over = check(function, torch.randn(2, 3, 8, 8), torch.randn(4, 3, 3, 3))
     assert left_over == {"convolution", "cumsum"}

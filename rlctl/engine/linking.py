@@ -1,0 +1,82 @@
+"""Joins launches into one foreign call.
+
+A table is a count of rows, a counter for threads, then rows of a kernel's address and its pointers.
+"""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from rlctl.engine import jit, threads
+from rlctl.engine.ir import Function, Value
+from rlctl.engine.launches import Launch
+
+ROW = 6  # room for five pointers
+
+
+def link(launches: Sequence[Launch], tables: list[Tensor]) -> Callable[[], None]:
+    """The caller keeps the launches alive, and the `tables` that this adds."""
+
+    def table(rows: list[list[int]]) -> int:
+        padded = (number for row in rows for number in row + [0] * (ROW - len(row)))
+        tables.append(torch.tensor([len(rows), 0, *padded]))
+        return tables[-1].data_ptr()
+
+    openmp = threads.openmp() if torch.get_num_threads() > 1 else None
+    plan = [(launch, threads.parts(launch.kernel) if openmp else []) for launch in launches]
+    jit.compile_kernels([InTurn(), *(launch.kernel for launch, parts in plan if not parts)])
+    rows = []
+    for (kernel, tensors), parts in plan:
+        pointers = [tensor.data_ptr() for tensor in tensors]
+        if openmp and parts:
+            shared = [[jit.address(k), *map(int.__add__, pointers, moved)] for k, moved in parts]
+            rows.append([jit.address(Fork()), openmp, jit.address(Claim()), table(shared)])
+        else:
+            rows.append([jit.address(kernel), *pointers])
+    return partial(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(jit.address(InTurn())), table(rows))
+
+
+@dataclass(frozen=True)
+class InTurn:
+    """Runs a table's rows in order."""
+
+    def write(self, function: Function) -> None:
+        function.loop(function.emit("load i64, ptr %arguments"), lambda i, _: _run(function, i))
+
+
+@dataclass(frozen=True)
+class Fork:
+    """Has every thread run `Claim` on a table, with pointers (OpenMP's call, Claim, table)."""
+
+    def write(self, function: Function) -> None:
+        start, claim, table = map(function.argument, range(3))
+        function.lines += [
+            f"store i64 0, ptr {function.offset(table, 1, 8)}",
+            f"call void {start}(ptr {claim}, ptr {table}, i32 0, i32 0)",
+        ]
+
+
+@dataclass(frozen=True)
+class Claim:
+    """Runs the rows that no other thread has taken."""
+
+    def write(self, function: Function) -> None:
+        count = function.emit("load i64, ptr %arguments")
+        counter = function.offset("%arguments", 1, 8)
+
+        def claim(_: str, __: list[Value]) -> None:
+            index = function.emit(f"atomicrmw add ptr {counter}, i64 1 monotonic")
+            with function.only_if(function.emit(f"icmp ult i64 {index}, {count}")):
+                _run(function, index)
+
+        function.loop(count, claim)
+
+
+def _run(function: Function, index: str) -> None:
+    row = function.offset(function.offset("%arguments", 2, 8), index, 8 * ROW)
+    kernel = function.emit(f"load ptr, ptr {row}")
+    function.lines.append(f"call void {kernel}(ptr {function.offset(row, 1, 8)})")
