@@ -19,7 +19,7 @@ def choose_engine(model: Model, device: str, engine: str) -> Engine:
     if device == "auto":
         device = "cuda" if model.inputs.images and torch.cuda.is_available() else "cpu"
     if device == "cpu":
-        native = engine == "auto" and (_convolves_well() or not _has_large_images(model))
+        native = engine == "auto" and _suits_native(model)
         return Engine("native" if native else "eager")
     cuda = re.fullmatch(r"cuda(?::(\d+))?", device)
     if not cuda:
@@ -52,6 +52,9 @@ def _has_large_images(model: Model) -> bool:
     return sum(image.shape[1] * image.shape[2] for image in model.inputs.images) >= MANY_PIXELS
 
 
-def _convolves_well() -> bool:
-    """The native kernels are shaped for AVX2, and need torch's threads to use every core."""
-    return torch.backends.cpu.get_cpu_capability() == "AVX2" and openmp() is not None
+def _suits_native(model: Model) -> bool:
+    """Its convolutions are shaped for the strided encoders and, where size matters, for AVX2."""
+    if any(image.encoder not in ("atari", "simple_cnn") for image in model.inputs.images):
+        return False
+    avx2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
+    return not _has_large_images(model) or (avx2 and openmp() is not None)

@@ -11,28 +11,24 @@ from torch import Tensor
 
 from rlctl.engine.kernels import Axis, Matmul
 from rlctl.engine.launches import Launch, copying, merged, reducing
-from rlctl.engine.recording import Call
 
 MOST_GROUPS = 16  # of images, whose weight gradients are summed apart so that threads can share
 
 
-def lower(call: Call) -> list[Launch] | None:
-    """None unless it is a plain 2-D convolution, which `rewrites` has freed of padding."""
-    forward = call.name == "convolution"
-    *tensors, bias, stride, padding, dilation, transposed, _, groups = call.args[
-        : 9 if forward else 10
-    ]
-    images = [each for each in (*tensors[-2:], *call.results[:2]) if each is not None]
+def lower(name: str, args: list[Any], results: list[Any]) -> list[Launch] | None:
+    """None unless it is a plain, unpadded convolution of float32 images with channels last."""
+    grad = args.pop(0) if name == "convolution_backward" else None
+    image, weight, bias, stride, padding, dilation, transposed, _, groups = args[:9]
+    tensors = [each for each in (grad, image, weight, *results[:2]) if each is not None]
     if any(padding) or set(dilation) != {1} or transposed or groups != 1:
         return None
-    if not all(
-        t.dtype == torch.float32 and t.is_contiguous(memory_format=torch.channels_last)
-        for t in images
-    ):
+    if not all(each.is_contiguous(memory_format=torch.channels_last) for each in tensors):
         return None
-    if forward:
-        return _forward(call.results[0], tensors[0], tensors[1], bias, stride)
-    return _backward(call.results, tensors[0], tensors[1], tensors[2], stride)
+    if image.dtype != torch.float32:
+        return None
+    if grad is None:
+        return _forward(results[0], image, weight, bias, stride)
+    return _backward(results, grad, image, weight, stride)
 
 
 def _forward(
@@ -58,14 +54,15 @@ def _backward(
         launches += [copying(for_image, zero), _product(",b,yxr,n,o", sums, *operands, sums)]
     if for_weight is not None:
         groups = max(n for n in range(1, MOST_GROUPS + 1) if len(image) % n == 0)
-        partial = torch.empty(groups, *_filters(weight).shape)
         windows = _windows(image, weight, stride).unflatten(0, (groups, -1))
-        operands = (grad.unflatten(0, (groups, -1)), "gboyx"), (windows, "gbyxrn")
-        sums = (partial, "gorn")
+        operands = (windows, "gbyxrn"), (grad.unflatten(0, (groups, -1)), "gboyx")
+        shape = (*windows.shape[-2:], len(weight))
+        partial, total = torch.empty(groups, *shape), torch.empty(1, *shape)
         launches += [
             copying(partial, zero),
-            _product("gb,o,r,n,yx", sums, *operands, sums),
-            reducing("sum", _filters(for_weight)[None], partial),
+            _product("gb,n,r,o,yx", (partial, "grno"), *operands, (partial, "grno")),
+            reducing("sum", total, partial),
+            copying(_filters(for_weight), total[0].permute(2, 0, 1)),
         ]
     if for_bias is not None:
         launches.append(reducing("sum", for_bias.view(1, -1, 1, 1), grad))

@@ -1,6 +1,6 @@
 """The kinds of machine-code kernel. Each is specialised to its shapes, strides and types.
 
-A kernel takes a list of pointers, its output first. Strides are in bytes.
+A kernel takes a list of pointers, of which the first is an output. Strides are in bytes.
 """
 
 import math
@@ -73,49 +73,96 @@ def _tiles(
         _walk(function, [blocks], start, lambda at, _, size=size: visit(at, size))  # type: ignore[misc]
 
 
-@dataclass(frozen=True)
-class Map:
-    """output = formula(inputs), folded over the `reduced` axes if there are any."""
+def _vectors(
+    function: Function,
+    axes: Sequence[Axis],
+    kinds: Sequence[str],
+    width: int,
+    visit: Callable[[list[str], Axis, int], None],
+) -> None:
+    """Calls `visit(pointers, innermost axis, lanes)` for each vector of numbers that axes cover."""
+    pointers = [function.argument(position) for position in range(len(kinds))]
+    *outer, inner = axes or [Axis(1, (0,) * len(kinds))]
+    adjacent = all(s in (0, BYTES[kind]) for s, kind in zip(inner.strides, kinds, strict=True))
+
+    def line(start: list[str], _: list[Value]) -> None:
+        _tiles(
+            function,
+            inner,
+            width if adjacent else 1,
+            start,
+            lambda at, lanes: visit(at, inner, lanes),
+        )
+
+    _walk(function, outer, pointers, line)
+
+
+class Step(NamedTuple):
+    """output = formula(inputs), each given as a position among the pointers."""
 
     formula: str
     kind: str  # the type to compute in
+    inputs: tuple[int, ...]
+    output: int = 0
+    kept: bool = True  # if not, only later steps see the result
+
+
+@dataclass(frozen=True)
+class Map:
+    """Takes the same steps at each position."""
+
+    steps: tuple[Step, ...]
     kinds: tuple[str, ...]  # the type behind each pointer
-    kept: tuple[Axis, ...]
-    reduced: tuple[Axis, ...] = ()
-    reduction: str = "sum"
+    axes: tuple[Axis, ...]
 
     def write(self, function: Function) -> None:
-        pointers = [function.argument(position) for position in range(len(self.kinds))]
+        def compute(at: list[str], inner: Axis, lanes: int) -> None:
+            values: dict[int, Value] = {}
+            for formula, kind, inputs, output, _ in self.steps:
+                for n in (n for n in inputs if n not in values):
+                    values[n] = function.load(
+                        at[n], self.kinds[n], lanes, broadcast=not inner.strides[n]
+                    )
+                result = FORMULAS[formula](*(values[n].cast(kind) for n in inputs))
+                values[output] = result.cast(self.kinds[output])
+            for output in sorted({step.output for step in self.steps if step.kept}):
+                function.store(at[output], values[output])
+
+        _vectors(function, self.axes, self.kinds, LANES, compute)
+
+
+@dataclass(frozen=True)
+class Fold:
+    """output = reduction(source) over the `reduced` axes, computed in the output's type."""
+
+    reduction: str
+    kinds: tuple[str, str]
+    kept: tuple[Axis, ...]
+    reduced: tuple[Axis, ...]
+
+    def write(self, function: Function) -> None:
+        def store(at: list[str], inner: Axis, lanes: int) -> None:
+            function.store(at[0], self._fold(function, self.reduced, at, inner, lanes))
+
         if self.reduced and self.reduced[-1].strides[1] == BYTES[self.kinds[1]]:
+            pointers = [function.argument(0), function.argument(1)]
             _walk(function, self.kept, pointers, lambda at, _: self._fold_lanes(function, at))
-            return
-        *outer, inner = self.kept or [Axis(1, (0,) * len(pointers))]
-        adjacent = all(s in (0, BYTES[k]) for s, k in zip(inner.strides, self.kinds, strict=True))
-
-        def store(at: list[str], lanes: int) -> None:
-            result = self._fold(function, self.reduced, at, inner, lanes)
-            function.store(at[0], result.cast(self.kinds[0]))
-
-        width = LANES if adjacent else 1
-        _walk(function, outer, pointers, lambda at, _: _tiles(function, inner, width, at, store))
+        else:
+            width = 256 // BYTES[self.kinds[0]]  # several sums at once hide each one's latency
+            _vectors(function, self.kept, self.kinds, width, store)
 
     def _fold(
         self, function: Function, axes: Sequence[Axis], pointers: list[str], along: Axis, lanes: int
     ) -> Value:
-        def compute(at: list[str]) -> Value:
-            inputs = zip(at[1:], self.kinds[1:], along.strides[1:], strict=True)
-            loaded = [function.load(p, kind, lanes, broadcast=not s) for p, kind, s in inputs]
-            return FORMULAS[self.formula](*(value.cast(self.kind) for value in loaded))
-
-        if not axes:
-            return compute(pointers)
-        combine, start = REDUCTIONS[self.reduction]
-        if self.kind not in FLOATS and math.isinf(start):
+        (combine, start), (kind, source) = REDUCTIONS[self.reduction], self.kinds
+        if kind not in FLOATS and math.isinf(start):
             start = 2**63 - 1 if start > 0 else -(2**63)
-        first = function.constant(start, self.kind, lanes)
-        return _walk(function, axes, pointers, lambda at, v: [combine(v[0], compute(at))], [first])[
-            0
-        ]
+
+        def take_in(at: list[str], so_far: list[Value]) -> list[Value]:
+            value = function.load(at[1], source, lanes, broadcast=not along.strides[1])
+            return [combine(so_far[0], value.cast(kind))]
+
+        return _walk(function, axes, pointers, take_in, [function.constant(start, kind, lanes)])[0]
 
     def _fold_lanes(self, function: Function, pointers: list[str]) -> None:
         """For a reduction along adjacent numbers: fold whole vectors, then their lanes."""
@@ -133,7 +180,7 @@ class Map:
         total = singles.pop()
         for single in singles:
             total = combine(total, single)
-        function.store(pointers[0], total.cast(self.kinds[0]))
+        function.store(pointers[0], total)
 
 
 @dataclass(frozen=True)

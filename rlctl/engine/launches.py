@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rlctl.engine.kernels import Axis, Kernel, Map
+from rlctl.engine.kernels import Axis, Fold, Kernel, Map, Step
 
 KINDS = {
     torch.bool: "i1",
@@ -25,8 +25,12 @@ class Launch(NamedTuple):
 
 def mapping(formula: str, dtype: torch.dtype, output: Tensor, inputs: list[Tensor]) -> Launch:
     tensors = [output, *(tensor.expand(output.shape) for tensor in inputs)]
+    return stepping([Step(formula, KINDS[dtype], tuple(range(1, len(tensors))))], tensors)
+
+
+def stepping(steps: Sequence[Step], tensors: list[Tensor]) -> Launch:
     kinds = tuple(KINDS[tensor.dtype] for tensor in tensors)
-    return Launch(Map(formula, KINDS[dtype], kinds, _loops(tensors, range(output.ndim))), tensors)
+    return Launch(Map(tuple(steps), kinds, loops(tensors)), tensors)
 
 
 def copying(output: Tensor, source: Tensor) -> Launch:
@@ -36,10 +40,10 @@ def copying(output: Tensor, source: Tensor) -> Launch:
 def reducing(reduction: str, output: Tensor, source: Tensor) -> Launch:
     """Folds the axes in which `output` has size 1."""
     tensors, dims = [output.expand(source.shape), source], range(source.ndim)
-    kept = _loops(tensors, (dim for dim in dims if output.shape[dim] > 1))
-    reduced = _loops(tensors, (dim for dim in dims if output.shape[dim] == 1))
+    kept = loops(tensors, (dim for dim in dims if output.shape[dim] > 1))
+    reduced = loops(tensors, (dim for dim in dims if output.shape[dim] == 1))
     kinds = (KINDS[output.dtype], KINDS[source.dtype])
-    return Launch(Map("copy", kinds[0], kinds, kept, reduced, reduction), tensors)
+    return Launch(Fold(reduction, kinds, kept, reduced), tensors)
 
 
 def merged(axes: Iterable[Axis]) -> tuple[Axis, ...]:
@@ -52,7 +56,9 @@ def merged(axes: Iterable[Axis]) -> tuple[Axis, ...]:
     return tuple(fewest)
 
 
-def _loops(tensors: Sequence[Tensor], dims: Iterable[int]) -> tuple[Axis, ...]:
+def loops(tensors: Sequence[Tensor], dims: Iterable[int] | None = None) -> tuple[Axis, ...]:
+    """The fewest loops that cover `dims`, or all, in the order of the first tensor's memory."""
     shape = tensors[0].shape
+    dims = range(len(shape)) if dims is None else dims
     axes = [Axis(shape[d], tuple(t.stride(d) * t.itemsize for t in tensors)) for d in dims]
     return merged(sorted(axes, key=lambda axis: axis.strides, reverse=True))

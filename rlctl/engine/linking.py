@@ -1,42 +1,48 @@
 """Joins launches into one foreign call.
 
-A table is a count of rows, a counter for threads, then rows of a kernel's address and its pointers.
+A table is a count of rows, a counter for threads, then rows of two addresses: a kernel's, and that
+of its pointers.
 """
 
 import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import add
 
 import torch
 from torch import Tensor
 
 from rlctl.engine import jit, threads
 from rlctl.engine.ir import Function, Value
+from rlctl.engine.kernels import Kernel
 from rlctl.engine.launches import Launch
-
-ROW = 6  # room for five pointers
 
 
 def link(launches: Sequence[Launch], tables: list[Tensor]) -> Callable[[], None]:
     """The caller keeps the launches alive, and the `tables` that this adds."""
 
-    def table(rows: list[list[int]]) -> int:
-        padded = (number for row in rows for number in row + [0] * (ROW - len(row)))
-        tables.append(torch.tensor([len(rows), 0, *padded]))
+    def stored(numbers: list[int]) -> int:
+        tables.append(torch.tensor(numbers))
         return tables[-1].data_ptr()
+
+    def table(rows: list[tuple[Kernel, list[int]]]) -> int:
+        place, numbers = stored([p for _, pointers in rows for p in pointers]), [len(rows), 0]
+        for kernel, pointers in rows:
+            numbers += [jit.address(kernel), place]
+            place += 8 * len(pointers)
+        return stored(numbers)
 
     openmp = threads.openmp() if torch.get_num_threads() > 1 else None
     plan = [(launch, threads.parts(launch.kernel) if openmp else []) for launch in launches]
     jit.compile_kernels([InTurn(), *(launch.kernel for launch, parts in plan if not parts)])
-    rows = []
+    rows: list[tuple[Kernel, list[int]]] = []
     for (kernel, tensors), parts in plan:
         pointers = [tensor.data_ptr() for tensor in tensors]
         if openmp and parts:
-            shared = [[jit.address(k), *map(int.__add__, pointers, moved)] for k, moved in parts]
-            rows.append([jit.address(Fork()), openmp, jit.address(Claim()), table(shared)])
-        else:
-            rows.append([jit.address(kernel), *pointers])
+            shared = table([(part, [*map(add, pointers, moved)]) for part, moved in parts])
+            kernel, pointers = Fork(), [openmp, jit.address(Claim()), shared]
+        rows.append((kernel, pointers))
     return partial(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(jit.address(InTurn())), table(rows))
 
 
@@ -77,6 +83,8 @@ class Claim:
 
 
 def _run(function: Function, index: str) -> None:
-    row = function.offset(function.offset("%arguments", 2, 8), index, 8 * ROW)
-    kernel = function.emit(f"load ptr, ptr {row}")
-    function.lines.append(f"call void {kernel}(ptr {function.offset(row, 1, 8)})")
+    row = function.offset(function.offset("%arguments", 1, 16), index, 16)
+    kernel, pointers = (
+        function.emit(f"load ptr, ptr {function.offset(row, n, 8)}") for n in (0, 1)
+    )
+    function.lines.append(f"call void {kernel}(ptr {pointers})")

@@ -27,18 +27,19 @@ class Known:
     copies: dict[tuple[int, ...], Tensor] = field(default_factory=dict)
 
 
-def lower_all(calls: Sequence[Call]) -> list[list[Launch] | None]:
+def lower_all(calls: Sequence[Call]) -> list[Launch | Call]:
+    """Calls stay as they are where no kernel fits."""
     known: dict[int, Known] = defaultdict(Known)
-    lowered = []
+    lowered: list[Launch | Call] = []
     for call in calls:
-        lowered.append(_lower(call, known))
+        launches = _lower(call, known)
+        lowered += [call] if launches is None else launches
         from_bools = call.name == "_to_copy" and call.args[0].dtype == torch.bool
         known.update({memory_of(tensor): Known(from_bools) for tensor in call.writes})
     return lowered
 
 
 def _lower(call: Call, known: dict[int, Known]) -> list[Launch] | None:
-    """The launches that replace `call`, or None where no kernel fits and torch must do it."""
     if any(tensor.dtype not in KINDS for tensor in call.reads + call.writes):
         return None
     name, output, args = call.name.removesuffix("_"), call.writes[0], _arguments(call)
@@ -56,7 +57,7 @@ def _lower(call: Call, known: dict[int, Known]) -> list[Launch] | None:
         case "mm" | "addmm":
             return _matmul(output, call, known)
         case "convolution" | "convolution_backward":
-            return convolutions.lower(call)
+            return convolutions.lower(name, args, call.results)
         case "index_select":
             return _copy_rows(output, args[0], args[1], args[2], scatter=False)
         case "index_copy":

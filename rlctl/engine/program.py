@@ -8,6 +8,7 @@ from itertools import groupby
 import torch
 from torch.utils._pytree import tree_leaves
 
+from rlctl.engine.fusion import fused
 from rlctl.engine.launches import Launch
 from rlctl.engine.linking import link
 from rlctl.engine.lowering import is_constant, lower_all
@@ -20,15 +21,16 @@ class Program:
 
     def __init__(self, function: Callable[[], None]) -> None:
         calls = _without_constants(_without_dead_calls(record(function, REWRITES)))
-        _reuse_memory(calls)
-        self._plan = list(zip(calls, lower_all(calls), strict=True))  # keeps every buffer alive
+        temporaries = _temporaries(calls)
+        self._plan = fused(lower_all(calls), temporaries)  # keeps every buffer alive
+        _reuse_memory(self._plan, temporaries)
         self._tables: list[torch.Tensor] = []
         self._steps: list[Callable[[], object]] = []
-        for by_torch, group in groupby(self._plan, key=lambda entry: entry[1] is None):
-            if by_torch:
-                self._steps += [_torch_step(call) for call, _ in group]
-            elif joined := [each for _, launches in group for each in launches or list[Launch]()]:
-                self._steps.append(link(joined, self._tables))
+        for _, group in groupby(self._plan, key=type):
+            run = list(group)
+            self._steps += [_torch_step(each) for each in run if isinstance(each, Call)]
+            if launches := [each for each in run if isinstance(each, Launch)]:
+                self._steps.append(link(launches, self._tables))
 
     def __call__(self) -> None:
         for step in self._steps:
@@ -37,7 +39,7 @@ class Program:
     @property
     def without_kernel(self) -> set[str]:
         """The operations that torch still does."""
-        return {call.name for call, launches in self._plan if launches is None}
+        return {each.name for each in self._plan if isinstance(each, Call)}
 
 
 def _torch_step(call: Call) -> Callable[[], object]:
@@ -83,11 +85,10 @@ def _without_constants(calls: list[Call]) -> list[Call]:
     return kept
 
 
-def _reuse_memory(calls: list[Call]) -> None:
+def _reuse_memory(plan: list[Launch | Call], temporaries: set[int]) -> None:
     """Moves each temporary into the memory of one that is finished with, to stay in the cache."""
-    uses = [[(memory_of(t), t) for t in call.reads + tensors_in(call.results)] for call in calls]
+    uses = [[(memory_of(t), t) for t in each.tensors] for each in plan]
     last_use = {memory: index for index, used in enumerate(uses) for memory, _ in used}
-    temporaries = _temporaries(calls)
     homes: dict[int, torch.UntypedStorage] = {}
     free: dict[int, list[torch.UntypedStorage]] = defaultdict(list)
     for index, used in enumerate(uses):

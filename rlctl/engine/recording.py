@@ -34,6 +34,10 @@ class Call:
     def writes(self) -> list[Tensor]:
         return self.changed + tensors_in(self.results)
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        return self.reads + tensors_in(self.results)
+
 
 def tensors_in(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]

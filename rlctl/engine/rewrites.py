@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from rlctl.engine.recording import Rewrites
 
@@ -73,37 +72,6 @@ def _pow(x: Any, exponent: Any) -> Any:
     return x.clone() if exponent == 1 else x * x if exponent == 2 else x * x * x
 
 
-def _pad(x: Tensor, margins: Sequence[int], value: float = 0) -> Any:
-    if x.ndim != 4 or len(margins) != 4 or min(margins) < 0 or x.stride(1) != 1:
-        return NotImplemented  # only images with channels last
-    (count, channels, height, width), (left, right, top, bottom) = x.shape, margins
-    padded = x.new_full((count, top + height + bottom, left + width + right, channels), value)
-    padded = padded.permute(0, 3, 1, 2)
-    padded[..., top : top + height, left : left + width].copy_(x)
-    return padded
-
-
-def _convolution(x: Tensor, *rest: Any) -> Any:
-    weight, bias, stride, padding, dilation, transposed, *last = rest
-    if x.ndim != 4 or transposed or not any(padding):
-        return NotImplemented
-    padded = functional.pad(x, [padding[-1]] * 2 + [padding[0]] * 2)
-    return torch.convolution(padded, weight, bias, stride, [0, 0], dilation, False, *last)
-
-
-def _convolution_backward(grad: Tensor, x: Tensor, *rest: Any) -> Any:
-    weight, bias, stride, padding, dilation, transposed, *last = rest
-    if x.ndim != 4 or transposed or not any(padding):
-        return NotImplemented
-    padded = functional.pad(x, [padding[-1]] * 2 + [padding[0]] * 2)
-    for_x, *others = torch.ops.aten.convolution_backward(
-        grad, padded, weight, bias, stride, [0, 0], dilation, False, *last
-    )
-    if for_x is not None:
-        for_x = for_x.narrow(2, padding[0], x.shape[2]).narrow(3, padding[-1], x.shape[3]).clone()
-    return for_x, *others
-
-
 REWRITES: Rewrites = {
     "mean": _mean,
     "_log_softmax": _log_softmax,
@@ -115,7 +83,4 @@ REWRITES: Rewrites = {
     "select_backward": _select_backward,
     "clamp": _clamp,
     "pow": _pow,
-    "constant_pad_nd": _pad,
-    "convolution": _convolution,
-    "convolution_backward": _convolution_backward,
 }

@@ -5,7 +5,7 @@ import math
 import sys
 from dataclasses import replace
 
-from rlctl.engine.kernels import Axis, Kernel, Map, Matmul
+from rlctl.engine.kernels import LANES, Axis, Kernel, Map, Matmul
 
 MOST_PARTS = 32
 # A part must outweigh waking a thread: this many numbers of a Map, or products of a Matmul.
@@ -23,9 +23,9 @@ def openmp() -> int | None:
 def parts(kernel: Kernel) -> list[Part]:
     """Cuts the outermost loop, along which outputs never overlap. A small kernel gives none."""
     match kernel:
-        case Map(kept=(first, *rest)):
-            pieces = _cut(first, [*rest, *kernel.reduced], LEAST_NUMBERS, 1 if rest else 16)
-            return [(replace(kernel, kept=(each, *rest)), moved) for each, moved in pieces]
+        case Map(axes=(first, *rest)):
+            pieces = _cut(first, rest, LEAST_NUMBERS, 1 if rest else LANES)
+            return [(replace(kernel, axes=(each, *rest)), moved) for each, moved in pieces]
         case Matmul(outer=(first, *rest)):
             others = [*rest, kernel.rows, *kernel.inner, kernel.columns, *kernel.depth]
             pieces = _cut(first, others, LEAST_PRODUCTS, 1)

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
@@ -83,6 +83,45 @@ def test_reductions_over_any_axes(shape, data):
     assert not check(lambda x: reduce(x.permute(order), axes), (9 * torch.randn(shape)).to(dtype))
 
 
+MOVES = [
+    lambda a, b: a + b,
+    lambda a, b: a.mul_(b.tanh()),
+    lambda a, b: a.copy_(b.clone()),
+    lambda a, b: a * b[0],
+    lambda a, b: a - b.t(),
+    lambda a, b: a - b.mean(),
+    lambda a, b: torch.where(a > b, a, b),
+    lambda a, b: (a[0].mul_(-1), b.tanh())[1],
+    lambda a, b: (a[1:].copy_(b[:-1].tanh()), a + 1)[1],
+    lambda a, b: a.double().tanh().float().lerp(b, 0.3),
+]
+
+
+@settings(max_examples=60)
+@given(
+    st.lists(st.tuples(st.sampled_from(MOVES), st.integers(0, 3), st.integers(0, 3)), max_size=9)
+)
+def test_fused_chains_keep_the_order_of_reads_and_writes(moves):
+    def function(*inputs):
+        values = [each.clone() for each in inputs]
+        for move, first, second in moves:
+            values.insert(0, move(values[first], values[second]))
+        return torch.stack([values[0], values[-1]])
+
+    assert not check(function, *(torch.randn(50, 50) for _ in range(4)), tolerance=1e-4)
+
+
+def test_an_optimiser_s_arithmetic_is_one_pass():
+    weights, gradient, square = (torch.rand(5000) for _ in range(3))
+    count = torch.ones(())
+
+    def step():
+        square.mul_(0.9).addcmul_(gradient, gradient)
+        weights.sub_(gradient / square.sqrt() / count.add_(1))
+
+    assert [each.tensors[0].numel() for each in Program(step)._plan] == [1, 5000]
+
+
 def test_argmax_takes_the_first_of_equals():
     assert not check(lambda x: x.argmax(-1), torch.randint(3, (50, 7)).float())
 
@@ -113,10 +152,10 @@ def three_threads():
     torch.set_num_threads(before)
 
 
-def convolution_and_gradients(stride, padding):
+def convolution_and_gradients(stride):
     def function(*tensors):
         leaves = [tensor.detach().requires_grad_() for tensor in tensors]
-        output = functional.conv2d(*leaves, stride, padding)
+        output = functional.conv2d(*leaves, stride)
         gradients = torch.autograd.grad(output.tanh().sum(), leaves)
         return torch.cat([each.flatten() for each in (output.detach(), *gradients)])
 
@@ -136,17 +175,16 @@ def pairs(low, high):
 @given(
     st.tuples(st.integers(1, 19), st.integers(1, 9), st.integers(1, 20), pairs(4, 9), pairs(1, 4)),
     pairs(1, 3),
-    pairs(0, 2),
 )
-def test_convolutions_of_any_shape(sizes, stride, padding):
-    function = convolution_and_gradients(stride, padding)
+def test_convolutions_of_any_shape(sizes, stride):
+    function = convolution_and_gradients(stride)
     assert not check(function, *images_weights_and_biases(*sizes), tolerance=1e-4)
 
 
 @pytest.mark.parametrize("count", [1, 8, 45])
 def test_threads_share_large_work_and_change_no_bit(count, three_threads):
     inputs = images_weights_and_biases(count, 16, 32, (61, 47), (4, 4))
-    function = convolution_and_gradients(2, 1)
+    function = convolution_and_gradients(2)
     alone, shared = (torch.empty_like(function(*inputs)) for _ in range(2))
     program = Program(lambda: shared.copy_(function(*inputs)))
     program()
@@ -154,7 +192,7 @@ def test_threads_share_large_work_and_change_no_bit(count, three_threads):
     Program(lambda: alone.copy_(function(*inputs)))()
     assert torch.equal(alone, shared)
     torch.testing.assert_close(shared, function(*inputs), rtol=1e-3, atol=1e-2)
-    assert len(program._tables) > 1 or not openmp()
+    assert len(program._tables) > 2 or not openmp()
 
 
 def test_rows_are_chosen_by_the_current_index():
@@ -165,7 +203,7 @@ def test_rows_are_chosen_by_the_current_index():
 
 def test_torch_does_what_has_no_kernel():
     def function(image, weight):
-        return functional.conv2d(image.tanh(), weight, dilation=2).cumsum(0).relu()
+        return functional.conv2d(image.tanh(), weight, padding=1).cumsum(0).relu()
 
     left_over = check(function, torch.randn(2, 3, 8, 8), torch.randn(4, 3, 3, 3))
     assert left_over == {"convolution", "cumsum"}
