@@ -69,22 +69,22 @@ class Streams(Vector):
 
 
 class Entries(Canned):
-    def __init__(self) -> None:
+    def __init__(self, continuous: bool = False) -> None:
         entries = {"body": vector_space(12), "goal": vector_space(3), "mode": spaces.Discrete(4)}
-        super().__init__(spaces.Dict(entries))
+        super().__init__(spaces.Dict(entries), continuous)
 
 
 class Camera(Canned):
-    def __init__(self, side: int = 48) -> None:
-        super().__init__(spaces.Box(0, 255, (side, side, 3), np.uint8))
+    def __init__(self, side: int = 48, continuous: bool = False) -> None:
+        super().__init__(spaces.Box(0, 255, (side, side, 3), np.uint8), continuous)
 
 
 class Crowd(ParallelEnv):
     """Each agent plays its own `Vector`."""
 
-    def __init__(self, agents: int = 8) -> None:
+    def __init__(self, agents: int = 8, continuous: bool = False) -> None:
         self.metadata = {"name": "crowd"}
-        self.games = {f"agent_{index}": Vector() for index in range(agents)}
+        self.games = {f"agent_{index}": Vector(continuous=continuous) for index in range(agents)}
         self.possible_agents = list(self.games)
         self.agents: list[str] = []
 

@@ -11,37 +11,56 @@ from benchmarks.work import Work
 
 ENVS = "benchmarks/envs.py"
 BASE = Work(f"{ENVS}:Vector", num_envs=16, horizon=64, minibatch=256, epochs=4)
+CONTINUOUS = {"continuous": True}
+ALGORITHMS = {
+    "ppo": BASE,
+    "actor-critic": replace(BASE, algo="actor_critic", horizon=5, minibatch=None, epochs=None),
+    "ppo-cma": replace(BASE, algo="ppo_cma", env_kwargs=CONTINUOUS),
+}
 
 
-def vary(*overrides: str, sb3: bool = True, **changes: Any) -> Case:
-    """The base work with changes. Without `sb3`, which lacks some features, the bare env runs."""
-    work = replace(BASE, **changes)
+def case(work: Work) -> Case:
+    """Where Stable-Baselines3 lacks a feature, the bare env runs in its place."""
+    overrides = ["env.streams.bonus.weight=1"] * work.env.endswith("Streams")
     contenders = {
         "rlctl": rlctl(work, *overrides),
         "rlctl eager": rlctl(work, *overrides, "engine=eager"),
     }
-    contenders |= {"sb3": runner("sb3", work)} if sb3 else {"env alone": runner("bare", work)}
-    return Case(contenders, {"rlctl eager": 1, "sb3": 2})
+    only_ppo = work.memory or work.masked
+    has_algorithm = work.algo == "ppo" or (work.algo == "actor_critic" and not only_ppo)
+    if has_algorithm and not work.env.endswith(("Streams", "Crowd")):
+        return Case(contenders | {"sb3": runner("sb3", work)}, {"rlctl eager": 1, "sb3": 2})
+    return Case(contenders | {"env alone": runner("bare", work)}, {"rlctl eager": 1})
 
 
-CONTINUOUS = {"continuous": True}
+def variations(base: Work) -> dict[str, Work]:
+    rollout = base.num_envs * base.horizon
+    changes: dict[str, dict[str, Any]] = {
+        "base": {},
+        "units-256": {"hidden": 256},
+        "units-1024": {"hidden": 1024},
+        "envs-1": {"num_envs": 1, "horizon": rollout},
+        "envs-1024": {"num_envs": 1024, "horizon": 8},
+        "observation-4000": {"env_kwargs": base.env_kwargs | {"size": 4000}},
+        "dict": {"env": f"{ENVS}:Entries"},
+        "camera": {"env": f"{ENVS}:Camera", "pixels": True},
+        "agents": {"env": f"{ENVS}:Crowd", "num_envs": 2},
+        "streams": {"env": f"{ENVS}:Streams"},
+    }
+    if base.algo != "ppo_cma":
+        changes |= {
+            "continuous": {"env_kwargs": CONTINUOUS},
+            "lstm": {"memory": 64},
+            "masks": {"env": f"{ENVS}:Masked", "masked": True},
+        }
+    return {name: replace(base, **change) for name, change in changes.items()}
+
+
 CASES = {
-    "base": vary(),
-    "units-256": vary(hidden=256),
-    "units-1024": vary(hidden=1024),
-    "envs-1": vary(num_envs=1, horizon=1024),
-    "envs-1024": vary(num_envs=1024, horizon=8),
-    "observation-4000": vary(env_kwargs={"size": 4000}),
-    "continuous": vary(env_kwargs=CONTINUOUS),
-    "lstm": vary(memory=64),
-    "masks": vary(env=f"{ENVS}:Masked", masked=True),
-    "dict": vary(env=f"{ENVS}:Entries"),
-    "camera": vary(env=f"{ENVS}:Camera", pixels=True),
-    "agents": vary(env=f"{ENVS}:Crowd", num_envs=2, sb3=False),
-    "streams": vary("env.streams.bonus.weight=1", env=f"{ENVS}:Streams", sb3=False),
-    "actor-critic": vary(algo="actor_critic", horizon=5, minibatch=None, epochs=None),
-    "ppo-cma": vary(algo="ppo_cma", env_kwargs=CONTINUOUS, minibatch=None, epochs=None, sb3=False),
+    f"{algorithm}/{name}": case(work)
+    for algorithm, base in ALGORITHMS.items()
+    for name, work in variations(base).items()
 }
 
 if __name__ == "__main__":
-    sys.exit(compare.run(CASES, compare.parser(__doc__, CASES, seconds=2).parse_args()))
+    sys.exit(compare.run(CASES, compare.parser(__doc__, CASES, seconds=1.5).parse_args()))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 
 from benchmarks import launch, report, zoo
 from benchmarks.process import Row, Trace
+from benchmarks.runners.job import RECENT_EPISODES
 from benchmarks.work import Work
 
 COLUMNS = {
@@ -65,7 +66,7 @@ def first_pass(task: Task, label: str, seed: int, overrides: Sequence[str]) -> R
     """The first metrics row of one run that reaches the score."""
 
     def passed(trace: Trace) -> Row | None:
-        scored = (row for row in trace.rows if row["episode_return"] is not None)
+        scored = (row for row in trace.rows if row["episodes"] >= RECENT_EPISODES)
         return next((row for row in scored if row["episode_return"] >= task.score), None)
 
     def until(trace: Trace) -> bool:

@@ -42,14 +42,14 @@ def trace(algo, seed=0):
         learner.model.policy_head.bias.data[:] = -0.5
     learner.begin()
     history = []
-    for _ in range(ITERATIONS + 1):
+    for _ in range(ITERATIONS):
         learner.collect()
         policy, _ = learner.model.policy([learner.rollout.observations[0][0]], None, None)
         sd = policy.log_sd.exp().expand_as(policy.mean)
         figures = policy.mean[0], sd[0], learner.rollout.action.real[:-1].flatten(0, 1)
         history.append([2 * each.detach().numpy() for each in figures])
         learner.learn()
-    return [np.array(each) for each in zip(*history[1:], strict=True)]  # without the warm-up
+    return [np.array(each) for each in zip(*history, strict=True)]
 
 
 def draw(file):

@@ -32,11 +32,11 @@ class Job:
 
     def report(self, step: int) -> None:
         """Record the end of an iteration."""
-        full = len(self.returns) == RECENT_EPISODES
         row = {
             "step": step,
             "seconds": time.perf_counter() - self.started,
-            "episode_return": statistics.fmean(self.returns) if full else None,
+            "episode_return": statistics.fmean(self.returns) if self.returns else None,
+            "episodes": len(self.returns),
         }
         print(json.dumps(row), file=self.metrics)
 

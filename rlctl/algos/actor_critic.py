@@ -43,7 +43,6 @@ def actor_loss(log_probs: Tensor, advantages: Tensor, valid: Tensor) -> Tensor:
 class ActorCritic(Algorithm[ActorCriticSettings]):
     Settings = ActorCriticSettings
     optimiser = RmsProp
-    shuffles = False
     reports = ("loss", "policy_loss", "value_loss", "entropy")
 
     @classmethod

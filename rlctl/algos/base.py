@@ -46,7 +46,6 @@ class Algorithm(ABC, Generic[S]):
     Settings: ClassVar[type[AlgoSettings]]
     optimiser: ClassVar[type[Optimiser]] = Adam
     reports: ClassVar[tuple[str, ...]]
-    shuffles: ClassVar[bool] = True
     pretrains = False
 
     @classmethod
@@ -82,7 +81,7 @@ class Algorithm(ABC, Generic[S]):
         """Learns from the rollout."""
 
     def pretrain(self, generator: np.random.Generator) -> None:
-        """Runs once, after the warm-up rollout, if `pretrains` is set."""
+        """Takes the place of the first `update`, if `pretrains` is set."""
 
     def follow_schedules(self, step: int, total: int) -> dict[str, float]:
         values = {name: getattr(self.settings, name) or 0.0 for name in self.settings.scheduled}

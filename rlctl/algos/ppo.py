@@ -12,11 +12,12 @@ from rlctl.algos.base import Algorithm
 from rlctl.algos.batches import Batch
 from rlctl.algos.losses import average, value_errors
 from rlctl.algos.optimisers import minimise
-from rlctl.algos.returns import standardised
+from rlctl.algos.returns import damping, standardised
 from rlctl.algos.rollout import acted
 from rlctl.algos.settings import AlgoSettings, action_breadth
 from rlctl.engine import Engine
 from rlctl.envs.spaces import Spaces
+from rlctl.nets.actions import is_bounded
 from rlctl.nets.settings import Heads, NetworkSettings
 from rlctl.schema import Count, NonNegative, Positive
 
@@ -31,6 +32,7 @@ class PpoSettings(AlgoSettings, frozen=True):
         "value_weight",
         "entropy",
         "min_sd",
+        "max_sd",
     )
     fixed: ClassVar = (*AlgoSettings.fixed, "variance", "start_sd")
 
@@ -44,8 +46,15 @@ class PpoSettings(AlgoSettings, frozen=True):
     value_weight: NonNegative
     entropy: NonNegative
     variance: Literal["global", "network"]
-    start_sd: Positive
+    start_sd: Positive | Literal["auto"]
     min_sd: NonNegative
+    max_sd: Positive
+
+    def start_sd_for(self, reals: int) -> float:
+        """Noise in many components adds up, so few need more each to stray as far."""
+        if self.start_sd != "auto":
+            return self.start_sd
+        return max(0.5, 0.8 / math.sqrt(max(reals, 1)))
 
 
 def clipped_objective(ratio: Tensor, advantages: Tensor, clip: Tensor) -> Tensor:
@@ -67,13 +76,15 @@ class Ppo(Algorithm[PpoSettings]):
         return replace(plain, variance=settings.variance)
 
     def start_policy(self) -> None:
-        self.model.start_at(torch.zeros(()), torch.tensor(self.settings.start_sd))
+        self.model.start_at(torch.zeros(()), torch.tensor(self.start_sd))
 
     def prepare(self, engine: Engine) -> None:
         size, rollout = self.settings.minibatch, self.rollout
         if size == "auto":
             size = max(256, rollout.horizon * rollout.slots // 16)
         self.batch = Batch(rollout, size, self.settings.sequence)
+        self.start_sd = self.settings.start_sd_for(self.model.spaces.reals)
+        self.usual_variance, self.damping = torch.zeros(2, device=engine.device).unbind()
         self.run_advantages = engine.capture(self.set_advantages)
         self.run_step = engine.capture(self.gradient_step)
         # Valuing the rollout again costs little, unless it takes convolutions or memory.
@@ -99,7 +110,9 @@ class Ppo(Algorithm[PpoSettings]):
     def set_advantages(self, fresh_values: Tensor | None = None) -> None:
         advantages = self.set_targets(self.settings.gae_lambda, fresh_values)
         valid = acted(self.rollout.valid)
-        acted(self.advantages).copy_(standardised(advantages, valid, centre=True))
+        if fresh_values is None:
+            self.damping.copy_(damping(advantages, valid, self.usual_variance))
+        acted(self.advantages).copy_(standardised(advantages, valid, centre=True) * self.damping)
 
     def gradient_step(self) -> None:
         rollout, take, now = self.rollout, self.batch.take, self.now
@@ -122,15 +135,25 @@ class Ppo(Algorithm[PpoSettings]):
         bonus = now["entropy"] * entropy / action_breadth(self.model.spaces.reals)
         loss = policy_loss + now["value_weight"] * value_loss - bonus
         minimise(loss, list(self.optimisers.values()), now["lr"])
-        if self.model.log_sd.numel():  # noise that dies early leaves the policy in its first rut
-            log_sd, floor = (
-                self.model.log_sd.detach(),
-                now["min_sd"].clamp(max=self.settings.start_sd),
-            )
-            log_sd.add_((floor.log() - log_sd.mean()).clamp(min=0))
+        self.steer_noise()
 
         own, ratio, log_ratio = valid * ~guided, ratio.detach(), log_ratio.detach()
         kl = average((ratio - 1 - log_ratio).sum(1), own)
         clipped = average(((ratio - 1).abs() > now["clip"]).float().mean(1), own)
         self.meter.add(loss=loss, policy_loss=policy_loss, value_loss=value_loss, entropy=entropy)
         self.meter.add(kl=kl, clip_fraction=clipped)
+
+    def steer_noise(self) -> None:
+        """Noise that dies early leaves a policy in a rut; noise that lasts leaves it imprecise."""
+        log_sd, now, spaces = self.model.log_sd.detach(), self.now, self.model.spaces
+        if not log_sd.numel():
+            return
+        level = wanted = log_sd.mean()
+        if all(leaf.discrete or is_bounded(leaf) for leaf in spaces.actions):
+            ceiling = now["max_sd"] * max(1, self.start_sd / self.settings.max_sd)
+            wanted = wanted.minimum(ceiling.clamp(min=1e-3).log())
+        wanted = wanted.maximum(now["min_sd"].clamp(max=self.start_sd).log())
+        log_sd.add_(wanted - level)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return super().tensors() | {"usual_variance": self.usual_variance}

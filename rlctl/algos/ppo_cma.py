@@ -184,12 +184,8 @@ class PpoCma(Algorithm[PpoCmaSettings]):
         minimise(loss, [self.optimisers["actor"]], self.now["lr"])
         self.meter.add(mean_loss=loss)
 
-    @torch.no_grad()
     def start_policy(self) -> None:
-        """Zero output weights give the starting policy exactly, whatever the observation."""
         if not self.pretrains:
-            self.model.policy_head.weight.zero_()
-            self.model.spread_head.weight.zero_()
             self.model.start_at(self.start_mean, self.start_sd)
 
     def pretrain(self, generator: np.random.Generator) -> None:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from rlctl.nets.normalisers import moments
+from rlctl.nets.normalisers import moments, moving_rate
 
 
 def gae(
@@ -36,6 +36,16 @@ def standardised(advantages: Tensor, valid: Tensor, *, centre: bool) -> Tensor:
     mean, variance = moments(advantages[:, None], valid)
     sd = (variance + (1e-4 * mean) ** 2 + 1e-30).sqrt()
     return (advantages - mean.float() if centre else advantages) / sd.float() * valid
+
+
+def damping(advantages: Tensor, valid: Tensor, usual_variance: Tensor) -> Tensor:
+    """From 0.1 to 1: how large these advantages are beside recent ones. Moves `usual_variance` on.
+
+    Standardised alone, a rollout that missed a rare reward would teach as much as one that met it.
+    """
+    variance = moments(advantages[:, None], valid)[1][0].float()
+    usual_variance.lerp_(variance, moving_rate(len(advantages))).clamp_(max=100 * variance)
+    return torch.where(usual_variance > variance, variance / usual_variance, 1).sqrt()
 
 
 def explained_variance(advantages: Tensor, targets: Tensor, valid: Tensor) -> Tensor:

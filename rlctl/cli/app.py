@@ -1,6 +1,7 @@
 """The commands' options and help, and the exit status."""
 
 import errno
+import os
 import sys
 import traceback
 from enum import StrEnum
@@ -169,6 +170,8 @@ def report(
 
 
 def main() -> None:
+    # torch's idle threads would spin, on the cores that envs and other programs need.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
         app(prog_name="rlctl")
     except RlctlError as error:

@@ -14,7 +14,7 @@ from rlctl.config.arguments import read_arguments
 from rlctl.config.compose import Composer, answer, as_data
 from rlctl.config.overrides import as_values, first_job
 from rlctl.runs import display
-from rlctl.runs.job import SWEEP_FILE
+from rlctl.runs.folder import SWEEP_FILE
 from rlctl.training.settings import resolve
 
 if TYPE_CHECKING:

@@ -19,8 +19,9 @@ from rlctl.engine.kernels import Kernel
 from rlctl.engine.launches import Launch
 
 
-def link(launches: Sequence[Launch], tables: list[Tensor]) -> Callable[[], None]:
-    """The caller keeps the launches alive, and the `tables` that this adds."""
+def link(launches: Sequence[Launch]) -> Callable[[], None]:
+    """The caller keeps the launches' tensors alive."""
+    tables: list[Tensor] = []
 
     def stored(numbers: list[int]) -> int:
         tables.append(torch.tensor(numbers))
@@ -43,7 +44,9 @@ def link(launches: Sequence[Launch], tables: list[Tensor]) -> Callable[[], None]
             shared = table([(part, [*map(add, pointers, moved)]) for part, moved in parts])
             kernel, pointers = Fork(), [openmp, jit.address(Claim()), shared]
         rows.append((kernel, pointers))
-    return partial(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(jit.address(InTurn())), table(rows))
+    run = partial(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(jit.address(InTurn())), table(rows))
+    vars(run)["tables"] = tables  # they must live as long as it does
+    return run
 
 
 @dataclass(frozen=True)

@@ -94,6 +94,8 @@ def _elementwise(name: str, output: Tensor, args: list[Any]) -> list[Launch] | N
         dtype = torch.int32
     if len(args) != FORMULAS[name].__code__.co_argcount:  # another overload, like floor division
         return None
+    if any(arg is None for arg in args):
+        return None
     return [mapping(name, dtype, output, [_as_tensor(arg, dtype) for arg in args])]
 
 

@@ -22,15 +22,9 @@ class Program:
     def __init__(self, function: Callable[[], None]) -> None:
         calls = _without_constants(_without_dead_calls(record(function, REWRITES)))
         temporaries = _temporaries(calls)
-        self._plan = fused(lower_all(calls), temporaries)  # keeps every buffer alive
-        _reuse_memory(self._plan, temporaries)
-        self._tables: list[torch.Tensor] = []
-        self._steps: list[Callable[[], object]] = []
-        for _, group in groupby(self._plan, key=type):
-            run = list(group)
-            self._steps += [_torch_step(each) for each in run if isinstance(each, Call)]
-            if launches := [each for each in run if isinstance(each, Launch)]:
-                self._steps.append(link(launches, self._tables))
+        self.plan = fused(lower_all(calls), temporaries)  # keeps every buffer alive
+        _reuse_memory(self.plan, temporaries)
+        self._steps = steps_for(self.plan)
 
     def __call__(self) -> None:
         for step in self._steps:
@@ -39,7 +33,18 @@ class Program:
     @property
     def without_kernel(self) -> set[str]:
         """The operations that torch still does."""
-        return {each.name for each in self._plan if isinstance(each, Call)}
+        return {each.name for each in self.plan if isinstance(each, Call)}
+
+
+def steps_for(plan: list[Launch | Call]) -> list[Callable[[], object]]:
+    """One foreign call for each run of launches, and one call of torch for all else."""
+    steps: list[Callable[[], object]] = []
+    for _, group in groupby(plan, key=type):
+        run = list(group)
+        steps += [_torch_step(each) for each in run if isinstance(each, Call)]
+        if launches := [each for each in run if isinstance(each, Launch)]:
+            steps.append(link(launches))
+    return steps
 
 
 def _torch_step(call: Call) -> Callable[[], object]:

@@ -66,6 +66,10 @@ def _clamp(x: Tensor, low: Any = None, high: Any = None) -> Any:
     return x.clamp_min(low) if high is None else NotImplemented
 
 
+def _clamp_in_place(x: Tensor, low: Any = None, high: Any = None) -> Any:
+    return x.copy_(x.clamp(low, high)) if low is None or high is None else NotImplemented
+
+
 def _pow(x: Any, exponent: Any) -> Any:
     if isinstance(exponent, Tensor) or exponent not in (1, 2, 3):
         return NotImplemented
@@ -82,5 +86,6 @@ REWRITES: Rewrites = {
     "slice_backward": _slice_backward,
     "select_backward": _select_backward,
     "clamp": _clamp,
+    "clamp_": _clamp_in_place,
     "pow": _pow,
 }

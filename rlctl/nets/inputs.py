@@ -110,6 +110,7 @@ class Inputs(nn.Module):
         self.entries = nn.ModuleList(self.readers)
         self.images = [reader for reader in self.readers if isinstance(reader, Image)]
         self.vector_width = sum(r.width for r in self.readers if not isinstance(r, Image))
+        self.has_one_hot = any(isinstance(reader, OneHot) for reader in self.readers)
         # A few numbers would be drowned by an encoder's hundreds, so they speak louder there.
         self.gain = math.sqrt(LOUDNESS / max(self.vector_width, 1)) if self.images else 1
 

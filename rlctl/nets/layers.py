@@ -13,20 +13,25 @@ ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "si
 class Dense(nn.Module):
     """nn.Linear with its weight kept as [inputs, outputs], which acts without a transpose."""
 
-    def __init__(self, inputs: int, outputs: int, gain: float = math.sqrt(2)) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, gain: float = math.sqrt(2), offsets: float = 0
+    ) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.zeros(inputs, outputs))
         self.bias = nn.Parameter(torch.zeros(outputs))
-        self.gain = gain
+        self.gain, self.offsets = gain, offsets  # the size of the first weights, and of the biases
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.addmm(self.bias, x, self.weight)
 
 
-def mlp(widths: Sequence[int], activation: str) -> nn.Sequential:
+def mlp(widths: Sequence[int], activation: str, one_hot: bool) -> nn.Sequential:
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
-        layers += [Dense(inputs, outputs), ACTIVATIONS[activation]()]
+        # A few measurements would leave many units nearly linear, and all bending at one place.
+        # One-hot inputs learn better from the usual start.
+        start = (math.sqrt(outputs / inputs), 0.5) if inputs < outputs and not one_hot else ()
+        layers += [Dense(inputs, outputs, *start), ACTIVATIONS[activation]()]
     return nn.Sequential(*layers)
 
 
@@ -54,10 +59,11 @@ class Lstm(nn.Module):
 
 @torch.no_grad()
 def initialise(module: nn.Module) -> None:
-    """Orthogonal weights and zero biases. Kept apart so that loading a policy skips it."""
+    """Orthogonal weights. Kept apart so that loading a policy skips it."""
     for layer in module.modules():
         if isinstance(layer, Dense):
             nn.init.orthogonal_(layer.weight, layer.gain)
+            layer.bias.normal_(0, layer.offsets)
         elif isinstance(layer, nn.Conv2d):
             layer.weight.copy_(nn.init.orthogonal_(torch.empty(layer.weight.shape), math.sqrt(2)))
             if layer.bias is not None:

@@ -41,7 +41,7 @@ class Body(nn.Module):
         self.encoders = nn.ModuleList(image.make_encoder() for image in inputs.images)
         encoded = map(width_of, self.encoders, (image.shape for image in inputs.images))
         widths = [inputs.vector_width + sum(encoded), *hidden]
-        self.layers = mlp(widths, settings.activation)
+        self.layers = mlp(widths, settings.activation, inputs.has_one_hot)
         self.lstm = Lstm(widths[-1], settings.memory) if settings.memory else None
         self.width = widths[-1] + settings.memory
         self.halved = False
@@ -85,7 +85,8 @@ class Model(nn.Module):
 
         reals, choices, streams = spaces.reals, sum(spaces.branches), len(heads.stream_weights)
         self.columns = [reals, reals * (heads.variance == "network"), choices]
-        self.policy_head = Dense(self.actor.width, sum(self.columns), gain=0.01)
+        # With no weights, a new model's outputs are the same whatever it sees.
+        self.policy_head = Dense(self.actor.width, sum(self.columns), gain=0)
         values = streams * (choices if heads.action_values else 1)
         self.value_head = Dense((self.critic or self.actor).width, values, gain=0)
         self.value_scale = ValueScale(streams)
@@ -93,7 +94,7 @@ class Model(nn.Module):
         self.log_sd = nn.Parameter(torch.zeros(reals * (heads.variance == "global")))
         if heads.variance == "separate":
             self.spread = Body(self.inputs, self.hidden, settings)
-            self.spread_head = Dense(self.spread.width, reals, gain=0.01)
+            self.spread_head = Dense(self.spread.width, reals, gain=0)
 
     def forward(
         self, observations: Sequence[Tensor], mask: Tensor | None, recall: Recall | None

@@ -1,6 +1,7 @@
 """The run folder: where its files are, which checkpoint to use, and which to drop."""
 
 import re
+import shlex
 import shutil
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -17,6 +18,7 @@ from rlctl.runs import checkpoint
 from rlctl.runs.checkpoint import Checkpoint, Damaged
 from rlctl.runs.files import write_whole, writing
 
+SWEEP_FILE = "sweep.yaml"
 Notify = Callable[[str], None]
 
 
@@ -38,6 +40,17 @@ class RunFolder:
 
     def holds_run(self) -> bool:
         return self.config.exists() or self.metrics.exists() or bool(self.steps())
+
+    def check_free(self) -> None:
+        """Refuses a place where a new run or sweep would overwrite another, or cannot be made."""
+        path, holds_sweep = self.path, (self.path / SWEEP_FILE).exists()
+        if holds_sweep or self.holds_run():
+            raise UsageError(
+                f"{path} already holds a {'sweep' if holds_sweep else 'run'}. Choose another "
+                f"checkpoint.path, or: {shlex.join(['rlctl', 'resume', str(path)])}"
+            )
+        if any(each.is_file() for each in (path, *path.parents)):
+            raise UsageError(f"checkpoint.path={path} must be a folder, but a file is in the way.")
 
     def steps(self) -> dict[int, Path]:
         """The checkpoint files by step, newest first."""

@@ -11,7 +11,6 @@ from rlctl.runs.files import write_whole
 from rlctl.runs.folder import RunFolder
 from rlctl.schema import Plain, overridden
 
-SWEEP_FILE = "sweep.yaml"
 T = TypeVar("T")
 
 

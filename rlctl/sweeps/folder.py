@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from rlctl.runs import trust
-from rlctl.runs.folder import RunFolder
-from rlctl.runs.job import SWEEP_FILE, Job, JobFolder, read_yaml, write_yaml
+from rlctl.runs.folder import SWEEP_FILE, RunFolder
+from rlctl.runs.job import Job, JobFolder, read_yaml, write_yaml
 from rlctl.schema import Plain
 from rlctl.sweeps.launchers import Launcher
 

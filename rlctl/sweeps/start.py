@@ -1,7 +1,6 @@
 """`rlctl train -m`: turns a grid, or a sweeper's proposals, into checked jobs in a new folder."""
 
 import logging
-import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -145,15 +144,7 @@ def _returned(path: Path) -> JobReturn:
 
 
 def _refuse_taken(path: Path) -> None:
-    folder = SweepFolder(path)
-    if folder.file.exists() or RunFolder(path).holds_run():
-        command = shlex.join(["rlctl", "resume", str(path)])
-        what = "sweep" if folder.file.exists() else "run"
-        raise UsageError(
-            f"{path} already holds a {what}. Choose another checkpoint.path, or: {command}"
-        )
-    if any(each.is_file() for each in (path, *path.parents)):
-        raise UsageError(f"checkpoint.path={path} must be a folder, but a file is in the way.")
+    RunFolder(path).check_free()
     for each in path.glob("[0-9]*"):
         if each.name.isdecimal():
             raise UsageError(f"{each} is where a job would go. Choose another checkpoint.path.")

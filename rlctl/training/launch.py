@@ -22,7 +22,7 @@ def train(settings: Settings, display: Display, cores: int) -> Result:
     """Every check comes before the folder is made."""
     path = Path(settings.checkpoint.path).expanduser() if settings.checkpoint.path else None
     if path:
-        _refuse_taken(path)
+        RunFolder(path).check_free()
     weights = None
     if settings.init_from:
         _, weights = find_checkpoint(Path(settings.init_from).expanduser(), False, display.notice)
@@ -31,7 +31,7 @@ def train(settings: Settings, display: Display, cores: int) -> Result:
         learner.begin()
         folder = RunFolder(path or new_folder(default_stem(settings.env.id)))
         with folder.locked():
-            _refuse_taken(folder.path)
+            folder.check_free()
             return Trainer(learner, display, cores).run(folder)
 
 
@@ -74,16 +74,6 @@ def resume(
             kept = folder.best.replace(folder.best.with_stem(f"best-until-{saved.step}"))
             display.notice(f"With another {new_task}, the best starts anew. The old: {kept}")
         return trainer.run(folder)
-
-
-def _refuse_taken(path: Path) -> None:
-    if RunFolder(path).holds_run():
-        command = shlex.join(["rlctl", "resume", str(path)])
-        raise UsageError(
-            f"{path} already holds a run. Choose another checkpoint.path, or: {command}"
-        )
-    if any(each.is_file() for each in (path, *path.parents)):
-        raise UsageError(f"checkpoint.path={path} must be a folder, but a file is in the way.")
 
 
 def _rebuilt(saved: Checkpoint, settings: Settings, cores: int, new_task: str) -> Learner:

@@ -26,8 +26,6 @@ from rlctl.training.collector import Collector
 from rlctl.training.episodes import EpisodeWindow
 from rlctl.training.settings import Settings
 
-ACTING, LEARNING = range(2)  # the random streams
-
 
 class Learner:
     def __init__(self, settings: Settings, cores: int, weights: Checkpoint | None = None) -> None:
@@ -74,9 +72,10 @@ class Learner:
     def collect(self) -> None:
         """Changes nothing that is saved, so it may be broken off."""
         self.scheduled = self.algorithm.follow_schedules(self.step, self.settings.steps)
-        self.acting_generator = self._generator(ACTING)
+        # Each iteration's numbers follow from the seed alone, so no generator needs saving.
+        self.generator = np.random.default_rng([self.settings.seed, self.iteration])
         try:
-            self.finished = self.collector.collect(self.acting_generator)
+            self.finished = self.collector.collect(self.generator)
         except Exception as error:
             if not all(np.isfinite(array).all() for array in self.envs.board.actions):
                 raise Diverged(self.step) from None
@@ -88,19 +87,18 @@ class Learner:
     def learn(self) -> dict[str, Any]:
         """Learns from the rollout, and returns the iteration's figures."""
         started, algorithm = perf_counter(), self.algorithm
-        # Seeding a generator is a fair part of a short iteration, so only who needs one gets one.
-        generator = self._generator(LEARNING) if algorithm.shuffles else self.acting_generator
-        # The first rollout only teaches the normaliser what observations look like.
-        warming_up = not self.iteration and (
-            self.model.inputs.needs_statistics or algorithm.pretrains
-        )
         self.episodes.add(self.finished)
         self._follow_time_limit()
-        if not warming_up:
-            algorithm.update(generator)
-        self.update_statistics()
-        if warming_up and algorithm.pretrains:
-            algorithm.pretrain(generator)
+        # The normaliser must stay as it was in acting, except for a new model, which ignores it.
+        new_model = not self.iteration and self.model.inputs.needs_statistics
+        if new_model:
+            self.update_statistics()
+        if algorithm.pretrains and not self.iteration:
+            algorithm.pretrain(self.generator)
+        else:
+            algorithm.update(self.generator)
+        if not new_model:
+            self.update_statistics()
         self.take_totals()
         (transitions, weights), figures = self.totals.tolist(), algorithm.meter.read()
         if not math.isfinite(weights + sum(figures.values())):
@@ -115,10 +113,6 @@ class Learner:
         if gamma != self.gamma:
             self.gamma = gamma
             self.model.gammas.copy_(torch.tensor(self.settings.env.gammas(gamma)))
-
-    def _generator(self, stream: int) -> np.random.Generator:
-        """Each iteration's numbers follow from the seed alone, so no generator needs saving."""
-        return np.random.default_rng([self.settings.seed, stream, self.iteration])
 
     def _update_statistics(self) -> None:
         rollout = self.rollout

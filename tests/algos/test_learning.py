@@ -8,6 +8,7 @@ import rlctl
 from rlctl.algos.rollout import acted
 from rlctl.errors import UsageError
 from rlctl.imports import load_module
+from rlctl.nets.distributions import Action
 from tests.support import ROOT, TESTS, make_learner, metrics, run_cli, train
 
 TASKS = f"env={TESTS}/algos/tasks.py"
@@ -78,6 +79,24 @@ def test_an_update_starts_from_the_policy_as_it_acted():
 
 
 @pytest.mark.parametrize("algo", ["ppo", "ppo_cma", "actor_critic"])
+def test_the_first_rollout_is_learnt_from_though_it_sets_the_normaliser(algo):
+    learner = make_learner(f"{TASKS}:Aim", f"algo={algo}", "env.kwargs.offset=1000")
+    learner.collect()
+    rollout, update = learner.rollout, learner.algorithm.update
+
+    def check_then_update(generator):
+        assert learner.model.inputs.readers[0].scale.mean.item() == pytest.approx(1000, abs=1)
+        policy, _ = learner.model.policy([acted(rollout.observations[0])], None, None)
+        log_probs = policy.log_prob_parts(Action(*map(acted, rollout.action)))
+        torch.testing.assert_close(log_probs, acted(rollout.log_probs))
+        update(generator)
+
+    learner.algorithm.update = check_then_update
+    assert "value_loss" in learner.learn()
+    assert learner.model.inputs.readers[0].scale.count == learner.step
+
+
+@pytest.mark.parametrize("algo", ["ppo", "ppo_cma", "actor_critic"])
 def test_any_scale_of_reward_or_observation_learns_as_well(algo):
     def score(scale=1, offset=0, spread=1):
         size = ["steps=3e4"] if algo == "actor_critic" else ["steps=1e4", "algo.horizon=32"]
@@ -127,7 +146,6 @@ class TestPpoCma:
 
     def test_the_variance_is_fitted_around_the_old_mean(self):
         learner = self.learner("algo.lr=0.01", "algo.epochs=300", "algo.start_sd=0.2")
-        iterate(learner, 1)
         learner.collect()
         rollout = learner.rollout
         # Only actions at exactly 0.5 are good. Around the new mean, their spread would be 0.
@@ -145,7 +163,10 @@ class TestPpoCma:
         learner = self.learner(
             "algo.start_mean=-1", "algo.start_sd=0.5", f"algo.pretrain_steps={pretraining}"
         )
-        iterate(learner, 1)
+        learner.collect()
+        learner.update_statistics()
+        if pretraining:
+            learner.learn()
         policy, _ = learner.model.policy([acted(learner.rollout.observations[0])], None, None)
         assert (policy.mean + 0.5).abs().max() < slack  # Pendulum's bounds are -2 and 2
         assert (policy.log_sd.exp() - 0.25).abs().max() < slack
@@ -206,3 +227,12 @@ def test_the_sd_stays_above_its_floor_until_that_falls():
     floor = torch.distributions.Normal(0, 0.4).entropy().item()
     assert min(entropies("algo.schedule.min_sd.shape=constant")) == pytest.approx(floor, abs=1e-4)
     assert entropies()[-1] < floor - 0.5
+
+
+@pytest.mark.parametrize(
+    ("override", "low", "high"),
+    [("seed=0", 0.2, 0.25), ("algo.start_sd=1.6", 0.4, 0.5), ("env.wrappers=[ClipAction]", 0.8, 9)],
+)
+def test_the_sd_of_bounded_actions_is_brought_down_by_the_end(override, low, high):
+    run = train(f"{TASKS}:Aim", "steps=1e4", "algo.horizon=32", "algo.entropy=10", override)
+    assert low < rlctl.load(run).model.log_sd.exp().item() < high

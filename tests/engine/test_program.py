@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from rlctl.engine.program import Program
-from rlctl.engine.threads import openmp
+from rlctl.engine.threads import parts
 
 
 def check(function, *inputs, tolerance=1e-5):
@@ -44,6 +44,7 @@ DIFFERENTIABLE = {
     "activations": lambda x, y: x.tanh() + x.sigmoid() + x.relu() + x.exp(),
     "more activations": lambda x, y: functional.silu(x) + functional.leaky_relu(x),
     "bounds": lambda x, y: x.clamp(-0.5, 0.5) + x.clamp(max=y) + x.maximum(y) + x.minimum(y),
+    "one bound": lambda x, y: (x + 1).clamp_(max=y) + (x - 1).clamp_(min=0),
     "where": lambda x, y: torch.where((x > 0) & ~(y <= 0), x, 3 * x),
     "softmax": lambda x, y: x.log_softmax(-1),
     "means": lambda x, y: x * x.mean(0) + x.mean(1, keepdim=True) + x.mean(),
@@ -119,7 +120,7 @@ def test_an_optimiser_s_arithmetic_is_one_pass():
         square.mul_(0.9).addcmul_(gradient, gradient)
         weights.sub_(gradient / square.sqrt() / count.add_(1))
 
-    assert [each.tensors[0].numel() for each in Program(step)._plan] == [1, 5000]
+    assert [each.tensors[0].numel() for each in Program(step).plan] == [1, 5000]
 
 
 def test_argmax_takes_the_first_of_equals():
@@ -192,7 +193,7 @@ def test_threads_share_large_work_and_change_no_bit(count, three_threads):
     Program(lambda: alone.copy_(function(*inputs)))()
     assert torch.equal(alone, shared)
     torch.testing.assert_close(shared, function(*inputs), rtol=1e-3, atol=1e-2)
-    assert len(program._tables) > 2 or not openmp()
+    assert any(parts(launch.kernel) for launch in program.plan)
 
 
 def test_rows_are_chosen_by_the_current_index():

@@ -10,10 +10,12 @@ import pytest
 from rlctl.cli.exporting import export_policy
 from rlctl.config import presets
 from rlctl.deploy.evaluate import evaluate
+from rlctl.deploy.evaluation import Evaluation
 from rlctl.envs import vector
 from rlctl.errors import UsageError
 from rlctl.runs import checkpoint
 from rlctl.runs.folder import RunFolder
+from rlctl.training.monitor import Monitor
 from tests.support import ROOT, Notices, metrics, resume, same_weights, train
 from tests.training.tiny import (
     ENVS,
@@ -53,6 +55,8 @@ CASES = {
 RESUME_ALL = """
 import json, sys
 from pathlib import Path
+from rlctl.deploy.evaluation import Evaluation
+from rlctl.training.monitor import Monitor
 from tests.support import Notices, resume
 display = Notices()
 for run in sys.argv[1:]:
@@ -191,10 +195,12 @@ def test_evaluation_does_not_change_training():
     assert counts == [0, 2, len(metrics(off))]
 
 
-def test_the_best_checkpoint_has_the_best_evaluation_across_a_resume():
-    run = stopped(*WALK, "eval.every=1", "algo.lr=0.1", "checkpoint.keep=1", after=5)
-    resume(run, "algo.lr=3")  # so that the later ones are worse
-    scores = {row["step"]: row["eval_return"] for row in metrics(run)}
-    best = checkpoint.read(RunFolder(run).best)
-    assert best.score == scores[best.step] == max(scores.values()) > scores[max(scores)]
-    assert saved_steps(run) == [max(scores)]
+def test_the_best_checkpoint_has_the_best_evaluation_across_a_resume(monkeypatch):
+    scores = iter([1.0, 2.0, 9.0, 3.0, 4.0, 8.0, 7.0])
+    monkeypatch.setattr(Monitor, "evaluate", lambda _: Evaluation([next(scores)], [1], 0, "", 0))
+    run = stopped(*WALK, "eval.every=1", "checkpoint.keep=1", after=5)
+    resume(run)
+    best, rows = checkpoint.read(RunFolder(run).best), metrics(run)
+    assert (best.score, best.step) == (9, rows[2]["step"])
+    assert rows[-1]["eval_return"] == 7
+    assert saved_steps(run) == [rows[-1]["step"]]
