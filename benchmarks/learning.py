@@ -130,7 +130,7 @@ def compare(suite: Suite, folder: Path) -> Table:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suite", nargs="?", default="ppo", choices=SUITES)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[201, 202, 203])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[301, 302, 303])
     parser.add_argument("--folder", type=Path, default=Path("runs/learning"))
     options = parser.parse_args()
     suite, folder = SUITES[options.suite], options.folder / options.suite

@@ -53,9 +53,9 @@ RLTOOLS_CHEETAH = Work(
     options={"NORMALIZE_OBSERVATIONS": True, "OPTIMIZER_ALPHA": 3e-4},
 )
 TASKS = {
-    "cartpole": Task("CartPole-v1", 475, 100_000, 90, {"sb3": zoo.CARTPOLE}),
+    "cartpole": Task("CartPole-v1", 475, 50_000, 90, {"sb3": zoo.CARTPOLE}),
     "pendulum": Task(
-        "Pendulum-v1", -200, 200_000, 120, {"sb3": zoo.PENDULUM, "rltools": RLTOOLS_PENDULUM}
+        "Pendulum-v1", -200, 100_000, 120, {"sb3": zoo.PENDULUM, "rltools": RLTOOLS_PENDULUM}
     ),
     "lander": Task("LunarLander-v3", 200, 1_000_000, 600, {"sb3": zoo.LANDER}),
     "cheetah": Task("HalfCheetah-v5", 3000, 1_000_000, 150, {"rltools": RLTOOLS_CHEETAH}),
