@@ -54,7 +54,7 @@ class PpoSettings(AlgoSettings, frozen=True):
         """Noise in many components adds up, so few need more each to stray as far."""
         if self.start_sd != "auto":
             return self.start_sd
-        return max(0.5, 0.8 / math.sqrt(max(reals, 1)))
+        return min(self.max_sd, max(0.5, 0.8 / math.sqrt(max(reals, 1))))
 
 
 def clipped_objective(ratio: Tensor, advantages: Tensor, clip: Tensor) -> Tensor:
@@ -84,7 +84,7 @@ class Ppo(Algorithm[PpoSettings]):
             size = max(256, rollout.horizon * rollout.slots // 16)
         self.batch = Batch(rollout, size, self.settings.sequence)
         self.start_sd = self.settings.start_sd_for(self.model.spaces.reals)
-        self.usual_variance, self.damping = torch.zeros(2, device=engine.device).unbind()
+        self.usual_variance, self.advantage_size = torch.zeros(2, device=engine.device).unbind()
         self.run_advantages = engine.capture(self.set_advantages)
         self.run_step = engine.capture(self.gradient_step)
         # Valuing the rollout again costs little, unless it takes convolutions or memory.
@@ -111,8 +111,10 @@ class Ppo(Algorithm[PpoSettings]):
         advantages = self.set_targets(self.settings.gae_lambda, fresh_values)
         valid = acted(self.rollout.valid)
         if fresh_values is None:
-            self.damping.copy_(damping(advantages, valid, self.usual_variance))
-        acted(self.advantages).copy_(standardised(advantages, valid, centre=True) * self.damping)
+            self.advantage_size.copy_(damping(advantages, valid, self.usual_variance))
+        acted(self.advantages).copy_(
+            standardised(advantages, valid, centre=True) * self.advantage_size
+        )
 
     def gradient_step(self) -> None:
         rollout, take, now = self.rollout, self.batch.take, self.now

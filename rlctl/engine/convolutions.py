@@ -24,7 +24,7 @@ def lower(name: str, args: list[Any], results: list[Any]) -> list[Launch] | None
         return None
     if not all(each.is_contiguous(memory_format=torch.channels_last) for each in tensors):
         return None
-    if image.dtype != torch.float32:
+    if image.dtype != torch.float32 or (isinstance(bias, Tensor) and not bias.is_contiguous()):
         return None
     if grad is None:
         return _forward(results[0], image, weight, bias, stride)

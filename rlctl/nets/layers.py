@@ -30,7 +30,8 @@ def mlp(widths: Sequence[int], activation: str, one_hot: bool) -> nn.Sequential:
     for inputs, outputs in pairwise(widths):
         # A few measurements would leave many units nearly linear, and all bending at one place.
         # One-hot inputs learn better from the usual start.
-        start = (math.sqrt(outputs / inputs), 0.5) if inputs < outputs and not one_hot else ()
+        few = not layers and inputs < outputs and not one_hot
+        start = (math.sqrt(outputs / inputs), 0.5) if few else ()
         layers += [Dense(inputs, outputs, *start), ACTIVATIONS[activation]()]
     return nn.Sequential(*layers)
 

@@ -231,7 +231,12 @@ def test_the_sd_stays_above_its_floor_until_that_falls():
 
 @pytest.mark.parametrize(
     ("override", "low", "high"),
-    [("seed=0", 0.2, 0.25), ("algo.start_sd=1.6", 0.4, 0.5), ("env.wrappers=[ClipAction]", 0.8, 9)],
+    [
+        ("seed=0", 0.2, 0.25),
+        ("algo.max_sd=0.4", 0.1, 0.125),
+        ("algo.start_sd=1.6", 0.4, 0.5),
+        ("env.wrappers=[ClipAction]", 0.8, 9),
+    ],
 )
 def test_the_sd_of_bounded_actions_is_brought_down_by_the_end(override, low, high):
     run = train(f"{TASKS}:Aim", "steps=1e4", "algo.horizon=32", "algo.entropy=10", override)

@@ -208,6 +208,8 @@ def test_torch_does_what_has_no_kernel():
 
     left_over = check(function, torch.randn(2, 3, 8, 8), torch.randn(4, 3, 3, 3))
     assert left_over == {"convolution", "cumsum"}
+    images, weights, _ = images_weights_and_biases(2, 3, 4, (5, 5), (2, 2))
+    assert check(functional.conv2d, images, weights, torch.randn(8)[::2]) == {"convolution"}
     assert check(torch.mm, torch.randn(200, 200), torch.randn(200, 200), tolerance=1e-4) == {"mm"}
 
 

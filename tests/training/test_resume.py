@@ -55,8 +55,6 @@ CASES = {
 RESUME_ALL = """
 import json, sys
 from pathlib import Path
-from rlctl.deploy.evaluation import Evaluation
-from rlctl.training.monitor import Monitor
 from tests.support import Notices, resume
 display = Notices()
 for run in sys.argv[1:]:
