@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,13 @@ def make_learner(*overrides):
 def run_cli(*arguments):
     """Runs the command in a new process, which costs a few seconds."""
     return subprocess.run([*RLCTL, *map(str, arguments)], capture_output=True, text=True)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 180
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
 
 
 def metrics(run):

@@ -1,7 +1,6 @@
 import os
 import signal
 import subprocess
-import time
 from pathlib import Path
 
 import psutil
@@ -13,7 +12,7 @@ from rlctl.config.arguments import read_arguments
 from rlctl.config.compose import Composer
 from rlctl.sweeps.launchers import Launcher
 from tests.cli.commands import report, rlctl
-from tests.support import RLCTL, run_cli, same_weights, train
+from tests.support import RLCTL, run_cli, same_weights, train, wait_for
 from tests.sweeps.jobs import SMALL, findings, states, sweep
 
 JOBLIB = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
@@ -21,13 +20,6 @@ JOBLIB = ["hydra/launcher=joblib", "hydra.launcher.n_jobs=2"]
 
 def launcher(*overrides):
     return Launcher.of(Composer(read_arguments([])).compose(overrides))
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 180
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 def has_ended(process):

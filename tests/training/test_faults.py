@@ -3,7 +3,6 @@ import os
 import resource
 import signal
 import subprocess
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,19 +15,12 @@ from rlctl.runs.checkpoint import Damaged
 from rlctl.runs.folder import RunFolder
 from rlctl.training import trainer
 from rlctl.training.learner import Learner
-from tests.support import RLCTL, Notices, metrics, resume, train
+from tests.support import RLCTL, Notices, metrics, resume, train, wait_for
 from tests.training.tiny import WALK, After, damage, differences, newest, saved_steps, stopped
 
 RUN = Path("my run")
 HERE = (*WALK, f"checkpoint.path={RUN}")
 EACH = ("checkpoint.every=1", "checkpoint.keep=3")
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 120
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def limit_files_to(size):
