@@ -52,11 +52,13 @@ class AlgoSettings(Plain, frozen=True):
             return self.horizon
         return max(32, 2048 * action_breadth(reals) // copies)
 
-    def gamma_for(self, time_limit: int | None) -> float:
+    def gamma_for(self, time_limit: int | None, reals: int) -> float:
         """Far past a short time limit, values would rest on nothing but each other."""
         if self.gamma != "auto":
             return self.gamma
-        return min(self.largest_gamma, 1 - 1 / max(10, time_limit or math.inf))
+        # A shorter view leaves less noise in the advantages, which a broad action needs.
+        largest = math.pow(self.largest_gamma, math.sqrt(action_breadth(reals)))
+        return min(largest, 1 - 1 / max(10, time_limit or math.inf))
 
     def __post_init__(self) -> None:
         for name in set(self.schedule) - set(self.scheduled):

@@ -109,7 +109,7 @@ class Learner:
         return self.episodes.means | figures | {"lr": self.scheduled["lr"], "gamma": self.gamma}
 
     def _follow_time_limit(self) -> None:
-        gamma = self.algorithm.settings.gamma_for(self.episodes.time_limit)
+        gamma = self.algorithm.settings.gamma_for(self.episodes.time_limit, self.spaces.reals)
         if gamma != self.gamma:
             self.gamma = gamma
             self.model.gammas.copy_(torch.tensor(self.settings.env.gammas(gamma)))

@@ -6,9 +6,11 @@ import torch
 
 import rlctl
 from rlctl.algos.rollout import acted
+from rlctl.config.compose import compose
 from rlctl.errors import UsageError
 from rlctl.imports import load_module
 from rlctl.nets.distributions import Action
+from rlctl.training.settings import resolve
 from tests.support import ROOT, TESTS, make_learner, metrics, run_cli, train
 
 TASKS = f"env={TESTS}/algos/tasks.py"
@@ -217,6 +219,12 @@ def test_the_discount_follows_a_short_time_limit(ending, gamma):
     run = train(f"{TASKS}:Constant", ending, "steps=3000")
     assert metrics(run)[-1]["gamma"] == pytest.approx(gamma)
     assert rlctl.load(run).model.gammas.tolist() == pytest.approx([gamma])
+
+
+@pytest.mark.parametrize(("reals", "gamma"), [(0, 0.993), (7, 0.993), (8, 0.990), (17, 0.986)])
+def test_a_broad_action_lowers_the_discount(reals, gamma):
+    settings = resolve(compose()).algo_settings()
+    assert settings.gamma_for(1000, reals) == pytest.approx(gamma, abs=2e-4)
 
 
 def test_the_sd_stays_above_its_floor_until_that_falls():
