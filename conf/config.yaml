@@ -55,8 +55,8 @@ algo:
   horizon: auto
   lr: 1.0e-3
   lr_width: 64 # a layer with more inputs has its rate scaled by sqrt(this / inputs); null for one rate
-  # The discount. auto is 0.993 (0.995 for the actor-critic), or 1 - 1/limit under a shorter time
-  # limit, down to 0.9. From 8 real numbers, an action lowers it: 16 make it 0.986.
+  # The discount. auto is 0.99, 0.993 with real actions, and 0.995 for the actor-critic. From 8 real
+  # numbers it falls, to 0.986 at 16. Under a shorter time limit it is 1 - 1/limit, down to 0.9.
   gamma: auto
   gae_lambda: 0.9
   max_gradient_norm: 0.5 # for each network; null for no clipping

@@ -24,7 +24,7 @@ from rlctl.schema import Count, NonNegative, Positive
 class ActorCriticSettings(AlgoSettings, frozen=True):
     scheduled: ClassVar = (*AlgoSettings.scheduled, "value_weight", "entropy")
     fixed: ClassVar = (*AlgoSettings.fixed, "start_sd")
-    largest_gamma: ClassVar[float] = 0.995
+    largest_gammas: ClassVar = (0.995, 0.995)
 
     sequence: Count
     value_weight: NonNegative

@@ -35,7 +35,7 @@ class Schedule(Plain, frozen=True):
 class AlgoSettings(Plain, frozen=True):
     scheduled: ClassVar[tuple[str, ...]] = ("lr", "noise_correlation")
     fixed: ClassVar[tuple[str, ...]] = ("name",)  # the keys that a resumed run cannot change
-    largest_gamma: ClassVar[float] = 0.993  # that `auto` gives
+    largest_gammas: ClassVar = (0.99, 0.993)  # that `auto` gives, without and with real actions
 
     name: str
     horizon: Count | Literal["auto"]
@@ -57,7 +57,7 @@ class AlgoSettings(Plain, frozen=True):
         if self.gamma != "auto":
             return self.gamma
         # A shorter view leaves less noise in the advantages, which a broad action needs.
-        largest = math.pow(self.largest_gamma, math.sqrt(action_breadth(reals)))
+        largest = math.pow(self.largest_gammas[reals > 0], math.sqrt(action_breadth(reals)))
         return min(largest, 1 - 1 / max(10, time_limit or math.inf))
 
     def __post_init__(self) -> None:
