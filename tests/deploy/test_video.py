@@ -10,6 +10,7 @@ import rlctl
 from rlctl.deploy import video
 from rlctl.errors import UsageError
 from tests.deploy.runs import BREAKOUT, CARTPOLE, CLOCK, EAGER
+from tests.support import run_cli
 
 HOPPER = (*EAGER, "env=Hopper-v5")
 LANDER = (*EAGER, "env=LunarLander-v3")
@@ -43,14 +44,20 @@ def test_a_gif_keeps_real_time_and_says_where_it_stops(trained, monkeypatch, cap
     assert "stops after 3 frames" in capfd.readouterr().err
 
 
-@pytest.mark.parametrize("settings", [CARTPOLE, LANDER, BREAKOUT, HOPPER])
+@pytest.mark.parametrize("settings", [CARTPOLE, LANDER, BREAKOUT])
 def test_each_family_of_envs_draws_with_no_screen(trained, settings):
-    try:
-        first, *_, last = film(trained(settings), "a.gif", {"env.max_steps": 6})
-    except UsageError as error:
-        if "OSMesa" not in str(error):
-            raise
-        pytest.skip(str(error))
+    first, *_, last = film(trained(settings), "a.gif", {"env.max_steps": 6})
+    assert first.std() > 5 and not np.array_equal(first, last)
+
+
+def test_mujoco_draws_with_no_screen(trained):
+    # In a process of its own: once OSMesa is loaded, importing a CUDA torch's triton crashes.
+    options = "--episodes=1", "--trust", "--video=a.gif", "env.max_steps=6"
+    result = run_cli("eval", trained(HOPPER), *options)
+    if "needs OSMesa" in result.stderr:
+        pytest.skip(result.stderr)
+    assert result.returncode == 0, result.stderr
+    first, *_, last = imageio.mimread("a.gif")
     assert first.std() > 5 and not np.array_equal(first, last)
 
 
