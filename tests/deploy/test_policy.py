@@ -80,7 +80,7 @@ def test_memory_carries_through_a_long_episode_and_a_switch_to_sampling(trained)
     for step, observation in enumerate(episode["obs"][:-1]):
         values.append(policy.value(observation))
         policy.act(observation, sample=step > 1)
-    np.testing.assert_allclose(values, episode["values"], rtol=1e-5)
+    np.testing.assert_allclose(values, episode["values"], rtol=1e-5, atol=1e-5)  # they cross 0
     policy.reset()
     assert policy.value(observation) != pytest.approx(values[-1], rel=1e-4)
 

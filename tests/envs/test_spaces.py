@@ -43,8 +43,9 @@ def test_each_space_is_learnt_as_observation_and_action_and_exported(space):
 
 @pytest.mark.parametrize("env", [("env=Blackjack-v1",), tiny("Echo", space="nested")])
 def test_nested_spaces_resume_exactly_and_evaluate(env):
-    steady = "algo.schedule={lr:{shape:constant},entropy:{shape:constant}}"
-    whole, half = (quick(env, steady, steps=steps) for steps in (1024, 512))
+    scheduled = "lr", "entropy", "min_sd", "max_sd", "noise_correlation"
+    steady = [f"algo.schedule.{name}.shape=constant" for name in scheduled]
+    whole, half = (quick(env, *steady, steps=steps) for steps in (1024, 512))
     assert same_weights(whole, resume(half, "steps=1024"))
     assert evaluate(whole, 5).returns == evaluate(half, 5).returns
 
