@@ -1,0 +1,2 @@
+state: finished
+error: null
