@@ -21,6 +21,7 @@ from rlctl.config import presets
 from rlctl.config.arguments import Arguments, read_arguments
 from rlctl.config.files import use_own_reader
 from rlctl.config.overrides import for_hydra
+from rlctl.envs.atari_ids import names_atari_game
 from rlctl.errors import UsageError, suggestion
 from rlctl.schema import flattened, overridden
 
@@ -45,7 +46,7 @@ class Composer:
             config = self.loader.load_configuration(self.name, overrides, RunMode.RUN)
             has_preset = config.hydra.runtime.choices.get("env", True)
             env = str(OmegaConf.select(config, "env.id"))
-        if not has_preset and ("ALE/" in env or "NoFrameskip-v" in env) and "env=null" not in typed:
+        if not has_preset and names_atari_game(env) and "env=null" not in typed:
             # An id in a config file has to outlast the preset's own.
             return self.compose(["env=atari", *typed, f"env.id={env}"])
         return config
@@ -107,5 +108,6 @@ def _reworded(error: Exception) -> str:
     if message.startswith("Error merging override"):
         message += f": {error.__cause__}"
     brief = re.split(r"\n\s*(?:Config search path|full_key|See https)", message)[0]
+    one_line = " ".join(brief.split())
     setting = getattr(error, "full_key", None)
-    return f"{setting}: " * bool(setting) + " ".join(brief.split())
+    return f"{setting}: {one_line}" if setting else one_line

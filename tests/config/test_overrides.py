@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 
 from rlctl.config.compose import compose
@@ -34,6 +37,34 @@ def test_steps_in_any_spelling(typed):
 def test_an_atari_id_brings_the_atari_settings(others):
     config, preset = (compose(f"env={env}", *others) for env in ("ALE/Qbert-v5", "atari"))
     assert flattened(config) == flattened(preset) | {"env.id": "ALE/Qbert-v5"}
+
+
+@pytest.mark.parametrize("env", ["ale_py:ALE/Qbert-v5", "QbertNoFrameskip-v4", "ALE/Qbert"])
+def test_an_atari_id_in_any_spelling_brings_them(env):
+    assert compose(f"env={env}")["steps"] == compose("env=atari")["steps"] != compose()["steps"]
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        "SCALE/envs.py:Name",
+        "ALE/envs.py:Name",
+        "ALE/envs.py",
+        "/lab/ALE/Pong-v5/envs.py:Name",
+        "PongNoFrameskip-v4/envs.py:Name",
+        "PongNoFrameskip-v4.py:Name",
+        "lab:SCALE/Arm-v0",
+        "lab:ArmNoFrameskip-v0",
+    ],
+)
+def test_an_id_that_only_resembles_an_atari_id_does_not(env):
+    assert flattened(compose(f"env={env}")) == flattened(compose()) | {"env.id": env}
+
+
+def test_composing_imports_no_env_library():
+    code = "import sys; from rlctl.config.compose import compose; compose('env=ALE/Qbert-v5'); "
+    code += "print({'gymnasium', 'ale_py'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
 def test_hydras_name_for_the_folder_works_too():
