@@ -5,30 +5,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
-RESAMPLES = 2000
 Z = 1.959964  # the normal distribution's 97.5% point
 
 
-def mean_interval(values: Sequence[float]) -> tuple[float, float]:
-    """Student's 95% interval for the mean. One value gives just itself."""
-    count, mean = len(values), float(np.mean(values))
+def mean_interval(values: Sequence[float], distinct: int | None = None) -> tuple[float, float]:
+    """Student's 95% interval for the mean: mean ± t(n - 1) · sd / √n. With n = 1, just the mean.
+
+    n is the number of values, or `distinct` if only that many are independent and the rest
+    repeat them. The mean and the standard deviation are always those of all values.
+    """
+    count = len(values) if distinct is None else distinct
+    if not 1 <= count <= len(values):
+        raise ValueError(f"{len(values)} values cannot hold {count} independent ones")
+    mean = float(np.mean(values))
     if count == 1:
         return mean, mean
     reach = _t(count - 1) * float(np.std(values, ddof=1)) / math.sqrt(count)
     return mean - reach, mean + reach
-
-
-def bootstrap_interval(values: Sequence[float]) -> tuple[float, float]:
-    """A 95% bootstrap interval for the mean of two or more values, which follows their skew.
-
-    Plain percentiles are far too narrow for a few seeds, so they are stretched by the ratio of
-    Student's interval to the normal one. The same values always give the same interval.
-    """
-    count, mean = len(values), np.mean(values)
-    means = np.random.default_rng(0).choice(np.sort(values), (RESAMPLES, count)).mean(1)
-    stretch = _t(count - 1) / Z * math.sqrt(count / (count - 1))
-    low, high = mean + stretch * (np.quantile(means, [0.025, 0.975]) - mean)
-    return float(low), float(high)
 
 
 def interquartile_mean(values: Sequence[float]) -> float:

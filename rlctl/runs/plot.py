@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from rlctl.errors import UsageError
 from rlctl.imports import require
 from rlctl.runs.files import replacing
+from rlctl.runs.intervals import mean_interval
 from rlctl.runs.report import Group, label
 from rlctl.runs.status import read_rows
 
@@ -50,7 +51,7 @@ def curves(group: Group) -> tuple[Array, Array]:
     points = [np.array(run, float) for run in runs if run]
     first = max((each[0, 0] for each in points), default=1)
     last = min((each[-1, 0] for each in points), default=0)
-    steps = np.linspace(first, last, POINTS * bool(first <= last))
+    steps = np.linspace(first, last, POINTS if first <= last else 0)
     return steps, np.array([np.interp(steps, *each.T) for each in points])
 
 
@@ -63,15 +64,17 @@ def _draw(axes: Any, env: str, groups: Sequence[Group]) -> None:
             continue
         mean, count = returns.mean(0), len(returns)
         name = label({k: v for k, v in group.overrides.items() if k not in ("env", "env.id")})
-        runs = f"({count} {'unfinished ' * group.is_provisional}run{'s' * (count > 1)})"
+        noun = "run" if count == 1 else "runs"
+        runs = f"({count} unfinished {noun})" if group.is_provisional else f"({count} {noun})"
         style = "o" if steps[0] == steps[-1] else "--" if group.is_provisional else "-"
         (line,) = axes.plot(steps, mean, style, label=textwrap.fill(f"{name} {runs}".strip(), 80))
         if count > 1:
-            error = returns.std(0, ddof=1) / math.sqrt(count)
-            axes.fill_between(steps, mean - error, mean + error, fc=line.get_color(), alpha=0.2)
-    cut = f": the best {MOST_CURVES} of {len(groups)}" * (len(groups) > MOST_CURVES)
-    name = Path(env).name if ".py:" in env else env
-    axes.set(title=name + cut, xlabel="steps", ylabel="training return, mean ± standard error")
+            low, high = np.transpose([mean_interval(at_step) for at_step in returns.T.tolist()])
+            axes.fill_between(steps, low, high, fc=line.get_color(), alpha=0.2)
+    title = Path(env).name if ".py:" in env else env
+    if len(groups) > MOST_CURVES:
+        title += f": the best {MOST_CURVES} of {len(groups)}"
+    axes.set(title=title, xlabel="steps", ylabel="training return, mean and 95% t interval")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from rlctl.runs.intervals import bootstrap_interval, interquartile_mean
+from rlctl.runs.intervals import interquartile_mean, mean_interval
 from rlctl.runs.status import Status
 
 # These leave what a run learns as it is, so they part runs only in a sweep over them.
-INCIDENTAL = ("checkpoint.", "tensorboard", "threads", "env.workers", "eval.every")
+INCIDENTAL = ("checkpoint.", "tensorboard", "threads", "env.workers", "env.folder", "eval.every")
 # A preset sets many keys at once, so its name is shown in place of them all.
 PRESETS = {"env": "env.id", "algo": "algo.name", "network": "network.encoder"}
 
@@ -39,7 +39,7 @@ class Group(NamedTuple):
             "overrides": self.overrides,
             "seeds": [run.config["seed"] for run in counted],
             "mean_return": fmean(returns) if returns else None,
-            "ci95": list(bootstrap_interval(returns)) if len(returns) > 1 else None,
+            "ci95": list(mean_interval(returns)) if len(returns) > 1 else None,
             "iqm_return": interquartile_mean(returns) if returns else None,
             "returns": returns,
             "mean_seconds": fmean(run.row["seconds"] for run in counted) if counted else None,

@@ -81,7 +81,8 @@ def _table(groups: Sequence[Group]) -> Table:
 
 def _figures(group: Group) -> dict[str, str]:
     figures, done = group.figures(), sum(run.state == "finished" for run in group.runs)
-    interval, mark = figures["ci95"], "~" * (group.is_provisional and bool(group.counted))
+    interval = figures["ci95"]
+    mark = "~" if group.is_provisional and group.counted else ""
     spread = (interval[1] - interval[0]) / 2 if interval else 0
     return {
         "runs": str(done) if done == len(group.runs) else f"{done}/{len(group.runs)}",

@@ -3,12 +3,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
+from matplotlib.figure import Figure
 
 from rlctl.runs.folder import RunFolder
-from rlctl.runs.intervals import bootstrap_interval, interquartile_mean, mean_interval
-from rlctl.runs.plot import curves
+from rlctl.runs.intervals import interquartile_mean, mean_interval
+from rlctl.runs.plot import curves, plot
 from rlctl.runs.report import ranked_groups
 from rlctl.runs.report_table import rounded
 from rlctl.runs.status import read_status
@@ -112,11 +112,44 @@ def test_intervals_by_hand():
     assert interquartile_mean([100, 1, 2]) == pytest.approx((1 + 4 * 2 + 100) / 6)
 
 
-@pytest.mark.parametrize("seeds", [3, 10])
-def test_the_bootstrap_covers_the_truth_with_few_seeds(seeds):
-    samples = np.random.default_rng(1).normal(size=(600, seeds))
-    covered = [low <= 0 <= high for low, high in map(bootstrap_interval, samples)]
-    assert 0.91 < np.mean(covered) < 0.98
+def test_repeats_do_not_narrow_an_interval():
+    values = [1, 2, 3] * 3  # their standard deviation is √0.75
+    assert mean_interval(values, 3) == pytest.approx((2 - 4.3027 / 2, 2 + 4.3027 / 2))
+    assert mean_interval(values, 9) == mean_interval(values)
+    assert mean_interval(values, 1) == (2, 2)
+
+
+@pytest.mark.parametrize("distinct", [0, 4])
+def test_an_impossible_number_of_distinct_values_is_refused(distinct):
+    with pytest.raises(ValueError, match="3 values cannot hold"):
+        mean_interval([1, 2, 3], distinct)
+
+
+def test_the_table_the_json_and_the_plot_give_students_interval(monkeypatch):
+    scores = [-80.0, -90.0, -130.0]  # -100 ± 4.3027 · √(700 / 3)
+    folders = [run(str(seed), score, {"seed": seed}) for seed, score in enumerate(scores)]
+    assert report("runs")[0]["ci95"] == pytest.approx([-165.72, -34.28], abs=0.01)
+    assert "-166 to -34" in rlctl("report", "runs").out
+
+    drawn, save = [], Figure.savefig
+
+    def keep_and_save(figure, file):
+        drawn.extend(figure.axes)
+        save(figure, file)
+
+    monkeypatch.setattr(Figure, "savefig", keep_and_save)
+    plot(ranked_groups([read_status(each.path) for each in folders]), Path("curves.svg"))
+    (axes,) = drawn
+    steps, band = axes.collections[0].get_paths()[0].vertices.T
+    last = band[steps == 200]  # where the training returns are half the scores
+    assert (last.min(), last.max()) == pytest.approx((-165.72 / 2, -34.28 / 2), abs=0.01)
+    assert "95% t interval" in axes.get_ylabel()
+
+
+def test_runs_started_from_different_folders_are_one_setting():
+    run("a", 1.0, {"env.folder": "/here"})
+    run("b", 3.0, {"env.folder": "/there", "seed": 1})
+    assert [group["seeds"] for group in report("runs")] == [[0, 1]]
 
 
 def test_tensorboard_has_each_step_once_after_a_resume():
