@@ -1,68 +1,128 @@
 """Atari's usual preprocessing, for one game at a time and for ALE's threaded vector env."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, SupportsFloat
 
 import gymnasium
 
+from rlctl.envs.atari_arguments import MOST_FRAMES, game_arguments, game_spec
 from rlctl.envs.settings import EnvSettings
-from rlctl.errors import UsageError, suggestion
 from rlctl.imports import require
 
-THREADED_KWARGS = {"repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
-MOST_NOOPS = 30
+FRAME_LIMIT = "max_num_frames_per_episode"
+THREADED_KWARGS = {"repeat_action_probability", "full_action_space", FRAME_LIMIT}
+START_FRAMES = 30  # a game's start takes fewer frames than this: ALE's `noop_max`
 
 
 def can_thread(settings: EnvSettings) -> bool:
-    """ALE's vector env is all C++, and so has no place for the user's Python."""
+    """Whether ALE's vector env can play these settings. It is all C++, and runs no user code."""
     in_python = settings.wrappers or settings.heuristic or set(settings.streams) - {"reward"}
     plain = not in_python and set(settings.kwargs) <= THREADED_KWARGS
     return settings.is_atari and settings.atari_threads and plain
 
 
+def has_frame_limit(settings: EnvSettings) -> bool:
+    """Whether this is a preprocessed game whose episodes end even if the policy stalls."""
+    return settings.is_atari and _frame_limit(settings) < MOST_FRAMES
+
+
 def make_single(settings: EnvSettings, kwargs: dict[str, Any]) -> gymnasium.Env[Any, Any]:
-    """The game's grey frames, skipped and pooled. Stacking is left to the caller."""
+    """One game's frames, skipped, pooled and shrunk. Stacking is left to the caller.
+
+    They are grey unless `obs_type` is rgb. With `obs_type` ram, the game is as ALE makes it.
+    """
+    arguments = game_arguments(settings, kwargs)
+    spec = replace(game_spec(settings.id), disable_env_checker=True)
+    if not settings.is_atari:
+        limit = {"max_episode_steps": settings.max_steps} if settings.max_steps else {}
+        return gymnasium.make(spec, **arguments | limit)
     require("cv2", extra="atari", purpose=settings.id)
-    env = gymnasium.make(_spec(settings), disable_env_checker=True, **kwargs | {"frameskip": 1})
-    return _FireOnReset(
-        gymnasium.wrappers.AtariPreprocessing(
-            env, MOST_NOOPS, frame_skip=settings.repeats, screen_size=settings.atari_size
-        )
+    obs_type = arguments.get("obs_type", "grayscale")
+    game = gymnasium.make(
+        spec, **arguments | {"obs_type": obs_type, "frameskip": 1, FRAME_LIMIT: 0}
     )
+    preprocessed: gymnasium.Env[Any, Any] = gymnasium.wrappers.AtariPreprocessing(
+        _ThreadedEpisodes(game, _frame_limit(settings)),
+        noop_max=0,
+        frame_skip=settings.repeats,
+        screen_size=settings.atari_size,
+        grayscale_obs=obs_type == "grayscale",
+    )
+    return preprocessed
 
 
 def make_threaded(settings: EnvSettings, threads: int) -> Any:
-    kwargs = _spec(settings).kwargs | settings.kwargs
-    if settings.max_steps:
-        kwargs["max_num_frames_per_episode"] = settings.max_steps * settings.repeats
+    """All `num_envs` games in ALE's vector env, for settings that `can_thread` accepts."""
+    arguments = game_arguments(settings, settings.kwargs)
     return require("ale_py.vector_env", extra="atari", purpose=settings.id).AtariVectorEnv(
-        kwargs["game"],
+        arguments["game"],
         settings.num_envs,
         num_threads=min(threads, settings.num_envs),
         img_height=settings.atari_size,
         img_width=settings.atari_size,
         stack_num=settings.frames,
         frameskip=settings.repeats,
-        noop_max=MOST_NOOPS,
+        noop_max=START_FRAMES,
         reward_clipping=False,  # it would hide the raw score
-        **{key: value for key, value in kwargs.items() if key in THREADED_KWARGS},
+        repeat_action_probability=arguments["repeat_action_probability"],
+        full_action_space=arguments["full_action_space"],
+        max_num_frames_per_episode=_frame_limit(settings),
     )
 
 
-def _spec(settings: EnvSettings) -> Any:
-    ale = require("ale_py", extra="atari", purpose=settings.id)
-    ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
-    name = settings.id.removeprefix("ale_py:")
-    if name not in gymnasium.registry:
-        raise UsageError(f"There is no game called {name}. {suggestion(name, gymnasium.registry)}")
-    return gymnasium.registry[name]
+def _frame_limit(settings: EnvSettings) -> int:
+    """The most frames that the agent plays in a game, or MOST_FRAMES for no limit.
+
+    `env.max_steps` replaces the id's limit. Beside one in `env.kwargs`, the lower holds.
+    """
+    limit: int = game_arguments(settings, settings.kwargs)[FRAME_LIMIT] or MOST_FRAMES
+    if settings.max_steps is None:
+        return limit
+    ceiling = limit if FRAME_LIMIT in settings.kwargs else MOST_FRAMES
+    return min(settings.max_steps * settings.repeats, ceiling)
 
 
-class _FireOnReset(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Some games wait for FIRE. It is held for one frame, as in the threaded env."""
+class _ThreadedEpisodes(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Starts and truncates a game of single frames as ALE's threaded env does.
 
-    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        observation, info = self.env.reset(**kwargs)
-        meanings = self.env.get_wrapper_attr("get_action_meanings")()
-        if "FIRE" in meanings:
-            self.unwrapped.step(meanings.index("FIRE"))
-        return observation, info
+    The start lasts a random number of frames: first FIRE, where the game has it, and then no-ops.
+    The first observation follows them, and they do not count towards the frame limit.
+    """
+
+    def __init__(self, env: gymnasium.Env[Any, Any], frame_limit: int) -> None:
+        super().__init__(env)
+        self.frame_limit = frame_limit
+        self.frames_played = 0
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        screen, info = self.env.reset(seed=seed, options=options)
+        ale = self.get_wrapper_attr("ale")
+        self._play_start(ale)
+        self.frames_played = 0
+        screen = ale.getScreenRGB() if screen.ndim == 3 else ale.getScreenGrayscale()
+        return screen, info | {
+            "lives": ale.lives(),
+            "episode_frame_number": ale.getEpisodeFrameNumber(),
+            "frame_number": ale.getFrameNumber(),
+        }
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        screen, reward, terminated, _, info = self.env.step(action)
+        self.frames_played += 1
+        truncated = self.frames_played >= self.frame_limit and not terminated
+        return screen, reward, terminated, truncated, info
+
+    def _play_start(self, ale: Any) -> None:
+        """Acts on the emulator itself, since the action space may be continuous or lack NOOP."""
+        from ale_py import Action
+
+        noops = int(self.np_random.integers(START_FRAMES))
+        if "FIRE" in self.get_wrapper_attr("get_action_meanings")():
+            ale.act(Action.FIRE)
+            noops -= 1
+        for _ in range(noops):
+            ale.act(Action.NOOP)
+            if ale.game_over():
+                ale.reset_game()

@@ -1,11 +1,13 @@
 import gymnasium
 import numpy as np
 import pytest
+from ale_py.vector_env import AtariVectorEnv
 from gymnasium.spaces import Discrete
 
 from rlctl.envs import atari
 from rlctl.envs.board import Board
 from rlctl.envs.games import AtariGame, Plan
+from rlctl.envs.making import make_env
 from rlctl.envs.spaces import describe
 from tests.envs.shortcuts import env_settings, opened
 
@@ -13,46 +15,96 @@ from tests.envs.shortcuts import env_settings, opened
 INVADERS = ("env=ALE/SpaceInvaders-v5", "env.kwargs.repeat_action_probability=0")
 
 
-def play(threads):
-    """One game of random actions, and the start of the next."""
-    generator, steps, finished = np.random.default_rng(0), [], []
-    with opened(*INVADERS, f"env.atari_threads={threads}") as envs:
-        board = envs.board
-        assert ("threaded" in envs.description) == threads
-        while not finished:
-            board.actions[0][:] = generator.integers(6)
-            finished += envs.step()
-            steps.append((board.observations[0][0].copy(), board.reward[0, 0], board.terminated[0]))
-        if not board.first[0]:
-            envs.step()
-        return *map(np.array, zip(*steps, strict=True)), finished[0], board.observations[0][0]
+def reset_to_frame(threaded, frame):
+    """Resets ALE's threaded env until its random start ends on that frame of the game."""
+    for _ in range(500):
+        observations, info = AtariVectorEnv.reset(threaded)
+        if info["episode_frame_number"][0] == frame:
+            return observations, info
+    pytest.fail(f"The threaded env never starts on frame {frame}.")
+
+
+def play(envs):
+    """One game of random actions, and the first observation of the next."""
+    generator, board, steps, finished = np.random.default_rng(0), envs.board, [], []
+    while not finished:
+        board.actions[0][:] = generator.integers(6)
+        finished += envs.step()
+        steps.append((board.observations[0][0].copy(), board.reward[0, 0], board.terminated[0]))
+    if not board.first[0]:
+        envs.step()
+    return *map(np.array, zip(*steps, strict=True)), finished[0], board.observations[0][0]
 
 
 @pytest.fixture(scope="module")
 def games():
+    """A threaded and a single game, with starts of equal length, and the frame where those end."""
+    with opened(*INVADERS, "env.atari_threads=false") as envs:
+        assert "threaded" not in envs.description
+        frame = envs.group.games[0].env.unwrapped.ale.getEpisodeFrameNumber()
+        single = play(envs)
+    make_threaded = atari.make_threaded
+
+    def with_the_same_start(*arguments):
+        threaded = make_threaded(*arguments)
+        threaded.reset(seed=0)
+        threaded.reset = lambda seed: reset_to_frame(threaded, frame)
+        return threaded
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(atari, "MOST_NOOPS", 0)  # the two draw them from different generators
-        return play(threads=True), play(threads=False)
+        patch.setattr(atari, "make_threaded", with_the_same_start)
+        with opened(*INVADERS) as envs:
+            assert "threaded" in envs.description
+            return play(envs), single, frame
 
 
 def test_the_threaded_and_the_single_env_play_the_same_game(games):
-    (frames, rewards, ends, game, start), single = games
+    (frames, rewards, ends, game, start), single, _ = games
     assert np.array_equal(frames[:-1], single[0][:-1])
     assert np.array_equal(rewards, single[1])
     assert np.array_equal(ends, single[2])
     assert (game.score, game.length) == (single[3].score, single[3].length)
-    assert np.array_equal(start, single[4])
+    for stack in (start, single[4]):
+        assert stack.any() and (stack == stack[0]).all()
+
+
+@pytest.mark.parametrize(("game", "count"), [("Breakout", 29), ("Freeway", 30), ("Backgammon", 29)])
+def test_the_threaded_and_the_single_env_have_the_same_starts(game, count):
+    """Breakout waits for FIRE, Freeway has no FIRE, and Backgammon has no NOOP."""
+    settings = env_settings(
+        f"env=ALE/{game}-v5", "env.kwargs.repeat_action_probability=0", "env.num_envs=1"
+    )
+    single, threaded = make_env(settings), atari.make_threaded(settings, 1)
+    single.reset(seed=0)
+    threaded.reset(seed=0)
+    single_starts, threaded_starts = {}, {}  # the opening frames, by the length of the start
+    for _ in range(150):
+        first, info = single.reset()
+        if (frame := info["episode_frame_number"]) not in single_starts:
+            single_starts[frame] = [first, *(single.step(2)[0] for _ in range(5))]
+        first, info = threaded.reset()
+        if (frame := int(info["episode_frame_number"][0])) not in threaded_starts:
+            stacks = [first, *(threaded.step(np.array([2]))[0] for _ in range(5))]
+            threaded_starts[frame] = [stack[0, -1] for stack in stacks]
+    assert len(threaded_starts) == count
+    np.testing.assert_equal(single_starts, threaded_starts)
+
+
+def test_the_seed_decides_the_start():
+    env = make_env(env_settings("env=breakout"))
+    first, other, again = (env.reset(seed=seed)[1]["episode_frame_number"] for seed in (0, 1, 0))
+    assert first == again != other
 
 
 def test_learning_sees_lives_and_clipped_rewards_and_the_score_sees_neither(games):
-    for _, rewards, ends, game, _ in games:
+    for _, rewards, ends, game, _ in games[:2]:
         assert (ends.sum(), rewards.max(), game.length) == (3, 1, len(ends))
         assert game.score >= 5 * rewards.sum()
 
 
 def test_a_step_is_four_frames(games):
-    game = games[1][3]
-    assert game.info["episode_frame_number"] == pytest.approx(4 * game.length, abs=4)
+    _, (*_, game, _), start = games
+    assert game.info["episode_frame_number"] - start == pytest.approx(4 * game.length, abs=4)
 
 
 @pytest.mark.parametrize("threads", [True, False])
