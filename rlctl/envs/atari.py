@@ -7,6 +7,7 @@ import gymnasium
 
 from rlctl.envs.atari_arguments import MOST_FRAMES, game_arguments, game_spec
 from rlctl.envs.settings import EnvSettings
+from rlctl.errors import UsageError
 from rlctl.imports import require
 
 FRAME_LIMIT = "max_num_frames_per_episode"
@@ -32,17 +33,15 @@ def make_single(settings: EnvSettings, kwargs: dict[str, Any]) -> gymnasium.Env[
     They are grey unless `obs_type` is rgb. With `obs_type` ram, the game is as ALE makes it.
     """
     arguments = game_arguments(settings, kwargs)
-    spec = replace(game_spec(settings.id), disable_env_checker=True)
     if not settings.is_atari:
-        limit = {"max_episode_steps": settings.max_steps} if settings.max_steps else {}
-        return gymnasium.make(spec, **arguments | limit)
+        if settings.max_steps:
+            arguments["max_episode_steps"] = settings.max_steps
+        return _make_game(settings.id, arguments)
     require("cv2", extra="atari", purpose=settings.id)
-    obs_type = arguments.get("obs_type", "grayscale")
-    game = gymnasium.make(
-        spec, **arguments | {"obs_type": obs_type, "frameskip": 1, FRAME_LIMIT: 0}
-    )
+    obs_type = arguments.setdefault("obs_type", "grayscale")
+    arguments["frameskip"], arguments[FRAME_LIMIT] = 1, 0  # the wrappers skip and count frames
     preprocessed: gymnasium.Env[Any, Any] = gymnasium.wrappers.AtariPreprocessing(
-        _ThreadedEpisodes(game, _frame_limit(settings)),
+        _ThreadedEpisodes(_make_game(settings.id, arguments), _frame_limit(settings)),
         noop_max=0,
         frame_skip=settings.repeats,
         screen_size=settings.atari_size,
@@ -68,6 +67,19 @@ def make_threaded(settings: EnvSettings, threads: int) -> Any:
         full_action_space=arguments["full_action_space"],
         max_num_frames_per_episode=_frame_limit(settings),
     )
+
+
+def _make_game(env_id: str, arguments: dict[str, Any]) -> gymnasium.Env[Any, Any]:
+    """ALE's own Gymnasium env, with no preprocessing."""
+    try:
+        return gymnasium.make(replace(game_spec(env_id), disable_env_checker=True), **arguments)
+    except RuntimeError as error:
+        if arguments.get("render_mode") != "human":
+            raise
+        raise UsageError(
+            f"env.kwargs.render_mode=human cannot open a window: {error}. Leave it out, and watch "
+            "the game with rlctl eval --video."
+        ) from None
 
 
 def _frame_limit(settings: EnvSettings) -> int:

@@ -42,7 +42,8 @@ def game_spec(env_id: str) -> EnvSpec:
     name = env_id.removeprefix("ale_py:")
     spec = gymnasium.registry.get(name) or gymnasium.registry.get(f"{name}-v5")
     if spec is None:
-        raise UsageError(f"There is no game called {name}. {suggestion(name, gymnasium.registry)}")
+        hint = suggestion(name, gymnasium.registry)
+        raise UsageError(f"ALE has no one-player game called {name}. {hint}")
     return spec
 
 

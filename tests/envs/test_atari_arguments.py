@@ -107,6 +107,13 @@ def test_an_argument_that_cannot_be_honoured_is_refused(override, message):
         probe(env_settings("env=pong", f"env.kwargs.{override}"))
 
 
+def test_a_window_with_no_display_is_refused(monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "none")
+    monkeypatch.setenv("SDL_AUDIODRIVER", "dummy")
+    with pytest.raises(UsageError, match="cannot open a window"):
+        made("env.kwargs.render_mode=human")
+
+
 @pytest.mark.parametrize("name", inspect.signature(ale_py.AtariEnv).parameters)
 def test_every_argument_of_ale_is_checked(name):
     with pytest.raises(UsageError, match=f"env.kwargs.{name} must be"):
