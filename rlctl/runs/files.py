@@ -1,11 +1,15 @@
 """Writes a file whole or not at all."""
 
+import errno
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rlctl.errors import RlctlError
+
+# How a file system says that it lacks an operation, as SMB, FUSE and some NFS mounts do.
+UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 
 
 @contextmanager
@@ -27,7 +31,8 @@ def replacing(path: Path, draft_name: str | None = None) -> Iterator[Path]:
         _flush(draft, os.O_RDWR)
         draft.replace(path)
         if os.name == "posix":
-            _flush(path.parent, os.O_RDONLY)
+            with suppress(PermissionError):  # a folder may allow writing but not reading
+                _flush(path.parent, os.O_RDONLY)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -38,9 +43,18 @@ def write_whole(path: Path, *parts: bytes) -> None:
         file.writelines(parts)
 
 
+def sync(descriptor: int) -> None:
+    """Flushes a file or folder to disk, where the file system can. Real I/O errors are raised."""
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in UNSUPPORTED:
+            raise
+
+
 def _flush(path: Path, flags: int) -> None:
     descriptor = os.open(path, flags)
     try:
-        os.fsync(descriptor)
+        sync(descriptor)
     finally:
         os.close(descriptor)

@@ -1,13 +1,12 @@
 """metrics.jsonl: one line of strict JSON per iteration."""
 
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from rlctl.runs.files import writing
+from rlctl.runs.files import sync, writing
 
 Row = dict[str, Any]
 
@@ -37,7 +36,7 @@ class MetricsLog:
 
     def sync(self) -> None:
         with writing(self.path):
-            os.fsync(self.file.fileno())
+            sync(self.file.fileno())
 
     def close(self) -> None:
         self.file.close()

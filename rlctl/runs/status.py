@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-import filelock
 import msgspec
 
 from rlctl.errors import UsageError
+from rlctl.runs import lock
 from rlctl.runs.folder import RunFolder
 from rlctl.runs.job import JobFolder, read_yaml
 from rlctl.runs.metrics import Row
@@ -68,14 +68,7 @@ def read_rows(folder: RunFolder, last_bytes: int | None = None) -> list[Row]:
 
 
 def is_running(folder: RunFolder) -> bool:
-    lock = folder.path / ".lock"
-    try:
-        if lock.exists():
-            with filelock.FileLock(lock, blocking=False):
-                pass
-    except OSError as error:  # a folder that we may only read is not ours to lock
-        return isinstance(error, filelock.Timeout)
-    return False
+    return lock.is_held(folder.path)
 
 
 def find_runs(paths: Iterable[Path]) -> list[Path]:

@@ -4,15 +4,20 @@ import hmac
 import os
 import secrets
 import tempfile
+import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from platformdirs import user_config_path
 
 from rlctl.errors import UsageError
-from rlctl.runs.checkpoint import Checkpoint
+from rlctl.runs.files import sync
+
+if TYPE_CHECKING:  # it imports NumPy, which must wait for a run's environment variables
+    from rlctl.runs.checkpoint import Checkpoint
 
 
 def sign(config: Mapping[str, Any]) -> str:
@@ -23,7 +28,7 @@ def sign(config: Mapping[str, Any]) -> str:
         return ""
 
 
-def check(checkpoint: Checkpoint, code: Collection[str], trusted: bool) -> None:
+def check(checkpoint: "Checkpoint", code: Collection[str], trusted: bool) -> None:
     """Stops unless the `code` that the checkpoint names may run."""
     if not code or trusted:
         return
@@ -38,11 +43,29 @@ def check(checkpoint: Checkpoint, code: Collection[str], trusted: bool) -> None:
 def _key() -> bytes:
     path = user_config_path("rlctl", ensure_exists=True) / "signing-key"
     if not path.exists():
-        # Linked into place, so that jobs starting together all end up with one whole key.
-        with tempfile.NamedTemporaryFile(dir=path.parent) as draft:
-            draft.write(secrets.token_bytes(32))
-            draft.flush()
-            os.fsync(draft.fileno())
-            with suppress(FileExistsError):
-                os.link(draft.name, path)
-    return path.read_bytes()
+        with suppress(FileExistsError):  # of jobs that start together, the first makes it
+            _make_key(path)
+    if not path.stat().st_size:
+        time.sleep(0.5)  # without hard links, another job may be about to fill it
+    if key := path.read_bytes():
+        return key
+    raise OSError(f"{path} is empty, and anyone could sign with an empty key.")
+
+
+def _make_key(path: Path) -> None:
+    """Writes a new key that only its owner can read, or raises FileExistsError."""
+    key = secrets.token_bytes(32)
+    with tempfile.NamedTemporaryFile(dir=path.parent, buffering=0) as draft:
+        draft.write(key)
+        sync(draft.fileno())
+        with suppress(OSError):
+            os.link(draft.name, path)  # so it appears whole, and replaces no other
+            return
+    path.touch(0o600, exist_ok=False)  # SMB and FAT have no hard links
+    try:
+        with path.open("wb", buffering=0) as file:
+            file.write(key)
+            sync(file.fileno())
+    except OSError:
+        path.unlink()
+        raise
