@@ -1,7 +1,9 @@
 """The commands' options and help, and the exit status."""
 
+import atexit
 import errno
 import os
+import signal
 import sys
 import traceback
 from enum import StrEnum
@@ -11,6 +13,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from rlctl.errors import RlctlError, Stopped
+from rlctl.output import survive_lost_output
 
 MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
@@ -41,6 +44,24 @@ class Format(StrEnum):
     pt2 = "pt2"
 
 
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"rlctl {version('rlctl')}")
+        raise typer.Exit
+
+
+@app.callback()
+def global_options(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """The options that come before a command."""
+
+
 @app.command(
     add_help_option=False,  # the parser would find -h in Hydra's own flags
     context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
@@ -68,9 +89,11 @@ def train(context: typer.Context) -> None:
     if {"-h", "--help"} & set(context.args):
         typer.echo(context.get_help())
         return
+    from rlctl import watchdog
     from rlctl.cli import training
 
-    training.train(context.args)
+    with watchdog.watching():
+        training.train(context.args)
 
 
 @app.command()
@@ -88,9 +111,11 @@ def resume(
     rlctl resume runs/arm steps=2e6     extend it to two million steps in all
     rlctl resume runs/grid              the jobs of a sweep that are not finished
     """
+    from rlctl import watchdog
     from rlctl.cli import training
 
-    training.resume(path, overrides or [], trust)
+    with watchdog.watching():
+        training.resume(path, overrides or [], trust)
 
 
 @app.command("eval")
@@ -119,10 +144,15 @@ def evaluate(
     rlctl eval runs/arm --best --video arm.mp4
     rlctl eval runs/arm env.kwargs.friction=2     on a variant of the env
     """
-    from rlctl.cli.evaluation import show_evaluation
+    from rlctl import watchdog
+    from rlctl.runs import variables
 
     options = {"seed": seed, "sample": sample, "best": best, "trust": trust}
-    show_evaluation(path, overrides or [], episodes, json, video=video, record=record, **options)
+    with watchdog.watching(), variables.restored(path, trust):
+        from rlctl.cli.evaluation import show_evaluation  # torch reads variables on import
+
+        typed = overrides or []
+        show_evaluation(path, typed, episodes, json, video=video, record=record, **options)
 
 
 @app.command()
@@ -172,6 +202,7 @@ def report(
 def main() -> None:
     # torch's idle threads would spin, on the cores that envs and other programs need.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    survive_lost_output()
     try:
         app(prog_name="rlctl")
     except RlctlError as error:
@@ -181,6 +212,9 @@ def main() -> None:
             raise  # a fault in the user's env, which gets its traceback
         _fail(": ".join(str(part) for part in (error.filename, error.strerror) if part), 1)
     except Stopped as stop:
+        if stop.signal_number == getattr(signal, "SIGHUP", None):
+            # The shell and the system each send one, and Python takes a moment to exit.
+            atexit.register(signal.signal, stop.signal_number, signal.SIG_IGN)
         sys.exit(128 + stop.signal_number)
 
 

@@ -1,21 +1,25 @@
-"""`rlctl train` and `rlctl resume`."""
+"""`rlctl train` and `rlctl resume`.
+
+NumPy, torch and the user's code read environment variables on import, so whatever imports them
+is itself imported only once `hydra.job.env_set` is in force.
+"""
 
 import gc
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
 
 from rlctl import machine
 from rlctl.config.arguments import read_arguments
-from rlctl.config.compose import Composer, answer, as_data
+from rlctl.config.compose import Composer, answer, as_data, plain_errors
 from rlctl.config.overrides import as_values, first_job
-from rlctl.runs import display
-from rlctl.runs.folder import SWEEP_FILE
-from rlctl.training.settings import resolve
+from rlctl.runs import display, variables
 
 if TYPE_CHECKING:
     from rlctl.training.trainer import Result
@@ -36,22 +40,37 @@ def train(typed: Sequence[str]) -> None:
         return
     if first != arguments.overrides:  # with no sweep, a comma is part of a path, or a mistake
         config = composer.compose(arguments.overrides)
-    with _quick_imports():
-        settings = resolve(as_data(config))
-        from rlctl.training import launch
-    _sign_off(launch.train(settings, display.for_stdout(), machine.cores()))
+    with variables.applied(_env_set(config)):
+        with _quick_imports():
+            from rlctl.training.settings import resolve
+
+            settings = resolve(as_data(config))
+            from rlctl.training import launch
+        _sign_off(launch.train(settings, display.for_stdout(), machine.cores()))
 
 
 def resume(path: Path, typed: Sequence[str], trusted: bool) -> None:
-    if (path / SWEEP_FILE).exists():
-        from rlctl.sweeps.resume import resume_sweep
+    with variables.restored(path, trusted):
+        from rlctl.runs.folder import SWEEP_FILE
 
-        resume_sweep(path, typed, trusted)
-        return
-    overrides = as_values(typed)
-    with _quick_imports():
-        from rlctl.training import launch
-    _sign_off(launch.resume(path, overrides, display.for_stdout(), machine.cores(), trusted))
+        if (path / SWEEP_FILE).exists():
+            from rlctl.sweeps.resume import resume_sweep
+
+            resume_sweep(path, typed, trusted)
+            return
+        overrides = as_values(typed)
+        with _quick_imports():
+            from rlctl.training import launch
+        _sign_off(launch.resume(path, overrides, display.for_stdout(), machine.cores(), trusted))
+
+
+def _env_set(config: DictConfig) -> dict[str, str]:
+    HydraConfig.instance().set_config(config)  # for ${hydra:...}
+    with plain_errors():
+        values: Any = OmegaConf.to_container(
+            config.hydra.job.env_set, resolve=True, throw_on_missing=True
+        )
+    return dict(values)
 
 
 @contextmanager

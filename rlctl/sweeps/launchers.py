@@ -47,7 +47,7 @@ class Launcher(Plain, frozen=True):
         typed = any("launcher.max_num_timeout=" in each for each in config.hydra.overrides.hydra)
         if settings.get("max_num_timeout") == 0 and not typed:
             settings["max_num_timeout"] = MOST_TIMEOUTS  # the plugin's default never requeues
-        return cls(settings, environment)
+        return cls(settings, {name: str(value) for name, value in environment.items()})
 
     @property
     def kind(self) -> Kind:
@@ -69,6 +69,14 @@ class Launcher(Plain, frozen=True):
         shared = 1 if self.kind == "cluster" else max(1, machine.cores() // self.parallel(jobs))
         return int(self.settings.get("cpus_per_task") or shared)
 
+    def variables(self, folder: Path | None = None) -> dict[str, str]:
+        """The jobs' environment variables. With no folder yet, those that name it are left out."""
+        return {
+            name: value.replace(SWEEP_FOLDER, str(folder))
+            for name, value in self.environment.items()
+            if folder or SWEEP_FOLDER not in value
+        }
+
     def with_workers(self, count: int) -> Self:
         # A job is long, so none should queue behind another in one worker.
         pool = {"n_jobs": count, "batch_size": "1", "pre_dispatch": "n_jobs"}
@@ -79,7 +87,6 @@ class Launcher(Plain, frozen=True):
         config = Composer(read_arguments([])).compose([])
         with open_dict(config):
             config.hydra.launcher = _literal(self.settings, folder)
-            config.hydra.job.env_set = _literal(self.environment, folder)
             config.hydra.sweep.dir, config.hydra.sweep.subdir = literal(str(folder)), "."
         context = HydraContext(cast(Any, _NumberLoader()), Callbacks())
 

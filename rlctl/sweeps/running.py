@@ -6,9 +6,10 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from threading import Lock
 
+import psutil
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from rlctl.errors import RlctlError, Stopped
@@ -19,8 +20,8 @@ from rlctl.runs.report_table import run_line, show_report
 from rlctl.runs.status import read_status
 from rlctl.sweeps.folder import SweepFolder
 from rlctl.sweeps.launchers import Launcher
-from rlctl.sweeps.worker import Task, polling
-from rlctl.training.signals import Signals
+from rlctl.sweeps.worker import Task, job_marker, polling
+from rlctl.training.signals import HANG_UP, Signals
 
 Launch = Callable[[Sequence[int]], None]
 DIED = "Its process died with no error: it crashed, or was killed for lack of memory."
@@ -30,7 +31,9 @@ class Runner:
     def __init__(self, folder: SweepFolder, launcher: Launcher, trusted: bool = False) -> None:
         self.folder, self.launcher, self.trusted = folder, launcher, trusted
         self.permit = folder.path.resolve() / f".permit-{secrets.token_hex(4)}"
-        self.signals, self.awaited, self.telling = Signals(), list[int](), Lock()
+        self.signals, self.awaited, self.telling = Signals(self._pass_on), list[int](), Lock()
+        if launcher.kind == "cluster":  # its jobs go on when the user logs out
+            self.signals.numbers = tuple(n for n in self.signals.numbers if n not in HANG_UP)
         self.screen = console()
         self.screen.file = sys.stdout  # a job in this process sends sys.stdout to its log
         self.progress = Progress(
@@ -42,15 +45,17 @@ class Runner:
             redirect_stderr=False,
             disable=not self.screen.is_interactive,
         )
+        self.bar = self.progress.add_task("")
 
     @contextmanager
     def running(self, jobs: int) -> Iterator[None]:
         """Around all calls of `run`. It ends with the summary, and raises unless all went well."""
         for stale in self.folder.path.glob(".permit-*"):
-            stale.unlink()  # the jobs of an earlier launch save, and make way
+            stale.unlink(missing_ok=True)  # the jobs of an earlier launch save, and make way
         self.permit.touch()
-        self.screen.print(f"Running {jobs} job{'s' * (jobs != 1)} in {self.folder.path}")
-        self.bar = self.progress.add_task("", total=jobs)
+        noun = "job" if jobs == 1 else "jobs"
+        self.screen.print(f"Running {jobs} {noun} in {self.folder.path}")
+        self.progress.reset(self.bar, total=jobs)
         try:
             with self.signals.caught(), self.progress, polling(self._watch):
                 yield
@@ -69,7 +74,8 @@ class Runner:
         self.awaited += numbers
         at_once, cores = launcher.parallel(len(numbers)), launcher.cores(len(numbers))
         owner = None if on_cluster else os.getpid()
-        task = Task(self.permit.parent, self.permit, cores, owner, self.trusted)
+        sweep = self.permit.parent
+        task = Task(sweep, self.permit, cores, owner, self.trusted, launcher.variables(sweep))
         launch = launcher.with_workers(at_once).bound(task.sweep, task)
         # Jobs on this machine are waited for while they save; a cluster's queue is not.
         with self.signals.interruptible() if on_cluster else nullcontext():
@@ -132,6 +138,19 @@ class Runner:
                 f"The launcher gave up: {str(error).strip().splitlines()[0]}\nJobs that were "
                 f"submitted go on. Follow them with: {self._command('report')}"
             ) from None
+
+    def _pass_on(self) -> None:
+        """Calls the sweep off, and signals its jobs in other processes on this machine.
+
+        A job that is stuck in C code does not see the permit go, but its watchdog sees signals.
+        """
+        self.permit.unlink(missing_ok=True)
+        if os.name != "posix":  # on Windows, to terminate is to kill
+            return
+        for process in psutil.Process().children(recursive=True):
+            if job_marker(self.permit, process.pid).exists():
+                with suppress(psutil.NoSuchProcess):
+                    process.terminate()
 
     def _watch(self) -> None:
         if self.signals.received:

@@ -7,21 +7,24 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 import psutil
 
-from rlctl import machine
+from rlctl import machine, watchdog
 from rlctl.errors import RlctlError, Stopped
+from rlctl.output import survive_lost_output
+from rlctl.runs import variables
 from rlctl.runs.display import LineDisplay
 from rlctl.runs.job import JobFolder, Outcome, write_yaml
 from rlctl.runs.status import is_running
 from rlctl.schema import overridden
 from rlctl.training.settings import resolve
-from rlctl.training.signals import STOPS, Signals
+from rlctl.training.signals import HANG_UP, Signals, catchable
+from rlctl.watchdog import STOPS
 
 POLL_SECONDS = 0.2
 _busy = threading.Lock()  # held while a job runs
@@ -35,6 +38,7 @@ class Task:
     cores: int
     owner: int | None  # the process of the command, if it is on this machine
     trusted: bool
+    environment: dict[str, str]  # hydra.job.env_set
 
     def __call__(self, number: int) -> None:
         if self.owner:
@@ -43,18 +47,34 @@ class Task:
         with _busy:
             if self._is_called_off():
                 return
-            with signals.caught(), polling(self._stop_if_called_off), _logging_to(folder.log):
+            with (
+                self._within_reach(),
+                signals.caught(),
+                polling(self._stop_if_called_off),
+                _logging_to(folder.log),
+            ):
                 outcome = self._attempt(folder, signals)
-            if signals.received == signal.SIGINT:  # it is for the whole sweep: start no more jobs
+            if signals.received in (signal.SIGINT, *HANG_UP):  # they are for the whole sweep
                 self.permit.unlink(missing_ok=True)
             if requeue and signals.received and outcome.state != "finished":
                 self._await_requeue(signals.received, requeue)
             if self.permit.exists() or outcome.state == "failed":
                 write_yaml(folder.outcome_file, outcome)
 
+    @contextmanager
+    def _within_reach(self) -> Iterator[None]:
+        """Lets the command's signals end this job, if it runs in a process beside the command."""
+        with ExitStack() as stack:
+            if self.owner not in (None, os.getpid()):
+                stack.enter_context(watchdog.watching())
+                marker = job_marker(self.permit, os.getpid())
+                marker.touch()
+                stack.callback(marker.unlink, missing_ok=True)
+            yield
+
     def _attempt(self, folder: JobFolder, signals: Signals) -> Outcome:
         try:
-            with signals.interruptible():
+            with signals.interruptible(), variables.applied(self.environment):
                 while is_running(folder):  # an earlier launch's job may still be saving
                     time.sleep(POLL_SECONDS)
                 self._train(folder)
@@ -95,13 +115,20 @@ class Task:
             time.sleep(POLL_SECONDS)
 
 
+def job_marker(permit: Path, process: int) -> Path:
+    """The file that exists while that process runs a job under this permit."""
+    return permit.with_name(f"{permit.name}-{process}")
+
+
 @cache
 def settle_in(owner: int) -> None:
     """Readies a process that a launcher started on the same machine as the command."""
     if os.getpid() == owner:
         return
     multiprocessing.set_start_method("spawn", force=True)  # env workers cannot inherit joblib's
-    for number in STOPS:  # if an idle worker died of Ctrl-C, joblib would kill those that save
+    survive_lost_output()
+    # If an idle worker died of Ctrl-C, joblib would kill those that save.
+    for number in catchable(STOPS):
         signal.signal(number, lambda *_: None)
     threading.Thread(target=_leave_with, args=[owner], daemon=True).start()
 
