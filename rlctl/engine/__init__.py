@@ -1,33 +1,52 @@
 """Makes a tensor function fast. Nothing here knows about reinforcement learning."""
 
+import warnings
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 import torch
 from numpy.typing import NDArray
 
+from rlctl.engine import cuda_graphs, jit
+from rlctl.engine.checking import Backend, Checked, cause_of
 from rlctl.engine.program import Program
 from rlctl.engine.recording import record
+from rlctl.engine.rewrites import REWRITES
+
+NATIVE = Backend(partial(record, rewrites=REWRITES), lambda _, recording: Program(recording))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=2)
 
 
 @dataclass(frozen=True)
 class Engine:
+    """Captures functions for one device. docs/engine.md says what falls back, and why.
+
+    `check` says how far a function is trusted:
+
+    - "start" follows its Python values, and compares it with eager torch on the first calls and
+      at intervals. Where they disagree, it goes on eagerly.
+    - "always" compares every call as well, and raises RlctlError where they disagree.
+    - "off" costs nothing per call. It is for code known to have no Python state that changes.
+    """
+
     kind: Literal["eager", "native", "cuda-graph"] = "eager"
     device: torch.device = torch.device("cpu")  # noqa: RUF009
+    check: Literal["off", "start", "always"] = "start"
+    notify: Callable[[str], None] = _warn
+    _said: set[str] = field(default_factory=set, repr=False, compare=False, kw_only=True)
 
     def capture(self, function: Callable[[], None]) -> Callable[[], None]:
-        """A faster `function`, which must read and write only tensors that outlive it.
+        """A faster `function`, which returns nothing and writes into tensors that outlive it.
 
-        It keeps fixed shapes, never branches on a tensor and draws no random numbers.
-        Python numbers are frozen at capture, so a value that changes must be in a tensor.
+        One that cannot be replayed runs on eager torch, with a notice that says why.
         """
-        if self.kind == "native":
-            return Program(function)
-        if self.kind == "cuda-graph":
-            return _cuda_graph(function)
-        return function
+        return self._capture(function, _name_of(function))
 
     def pin(self, memory: NDArray[Any]) -> None:
         """Lets the GPU copy to and from `memory` by itself."""
@@ -43,9 +62,9 @@ class Engine:
         that much, and the GPU does the rest meanwhile.
         """
         if self.device.type != "cuda":
-            return self.capture(lambda: function(lambda: None))
+            return self._capture(partial(function, lambda: None), _name_of(function))
         done = torch.cuda.Event(external=True)
-        run = self.capture(lambda: function(done.record))
+        run = self._capture(partial(function, done.record), _name_of(function))
 
         def run_and_wait() -> None:
             run()
@@ -53,17 +72,34 @@ class Engine:
 
         return run_and_wait
 
+    def _capture(self, function: Callable[[], None], name: str) -> Callable[[], None]:
+        def step_aside(cause: str) -> None:
+            self._say_once(f"{name} runs on eager torch, which is slower, because {cause}.")
 
-def _cuda_graph(function: Callable[[], None]) -> Callable[[], None]:
-    torch.cuda.synchronize()
-    stream = torch.cuda.Stream()
-    with torch.cuda.stream(stream):
-        calls = record(function, {})  # cuDNN and cuBLAS set themselves up outside the graph
-    torch.cuda.synchronize()
-    if not calls:
-        return function  # torch warns of an empty graph
-    del calls  # they hold every temporary
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=stream):
-        function()
-    return graph.replay
+        if self.kind == "eager":
+            return function
+        if self.kind == "native" and not jit.is_allowed():
+            self._say_once(
+                "Everything runs on eager torch, which is slower, because this system denies the "
+                "executable memory that the native engine needs."
+            )
+            return function
+        backend = NATIVE if self.kind == "native" else cuda_graphs.backend()
+        try:
+            if self.check == "off":
+                return backend.build(function, backend.record(function))
+            return Checked(function, name, backend, step_aside, always=self.check == "always")
+        except Exception as error:  # if the function is at fault, calling it raises the same
+            step_aside(cause_of(error))
+            return function
+
+    def _say_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            self.notify(message)
+
+
+def _name_of(function: Callable[..., None]) -> str:
+    if isinstance(function, partial):
+        return _name_of(function.func)
+    return str(getattr(function, "__qualname__", type(function).__name__)).replace(".<locals>", "")

@@ -35,7 +35,7 @@ def _forward(
     output: Tensor, image: Tensor, weight: Tensor, bias: Tensor | None, stride: list[int]
 ) -> list[Launch]:
     filters = _filters(weight).permute(1, 2, 0)
-    adjacent = torch.empty(filters.shape)
+    adjacent = weight.new_empty(filters.shape)
     start = (weight.new_zeros(len(weight)) if bias is None else bias, "o")
     operands = (_windows(image, weight, stride), "byxrn"), (adjacent, "rno"), start
     order = ",b,yx,o,rn" if len(image) > 3 else "by,x,,o,rn"  # a tile needs several rows
@@ -47,7 +47,7 @@ def _backward(
 ) -> list[Launch]:
     """Fills the gradients of the image, the weight and the bias, where they are wanted."""
     for_image, for_weight, for_bias = results
-    launches, zero = [], torch.zeros(())
+    launches, zero = [], grad.new_zeros(())
     if for_image is not None:
         sums = (_windows(for_image, weight, stride), "byxrn")
         operands = (grad, "boyx"), (_filters(weight), "orn")
@@ -57,7 +57,7 @@ def _backward(
         windows = _windows(image, weight, stride).unflatten(0, (groups, -1))
         operands = (windows, "gbyxrn"), (grad.unflatten(0, (groups, -1)), "gboyx")
         shape = (*windows.shape[-2:], len(weight))
-        partial, total = torch.empty(groups, *shape), torch.empty(1, *shape)
+        partial, total = grad.new_empty(groups, *shape), grad.new_empty(1, *shape)
         launches += [
             copying(partial, zero),
             _product("gb,n,r,o,yx", (partial, "grno"), *operands, (partial, "grno")),

@@ -6,7 +6,7 @@ from functools import reduce
 
 from numpy.polynomial import Polynomial
 
-from rlctl.engine.ir import Value
+from rlctl.engine.ir import FLOATS, Value
 
 
 def _exp(x: Value) -> Value:
@@ -15,7 +15,7 @@ def _exp(x: Value) -> Value:
         return x.intrinsic("exp")
     x = _at_most(_at_least(x, -88.0), 89.0)
     rounder = 1.5 * 2**23  # adding it leaves the nearest integer in the lowest bits
-    shifted = x * math.log2(math.e) + rounder
+    shifted = _at_most(x * math.log2(math.e) + rounder, rounder + 127)  # 2^128 is no float32
     n = shifted - rounder
     coarse_ln2 = 710 / 1024  # so few bits that n times it is exact
     rest = x - n * coarse_ln2 - n * (math.log(2) - coarse_ln2)
@@ -26,7 +26,7 @@ def _exp(x: Value) -> Value:
 def _tanh(x: Value) -> Value:
     """Lambert's continued fraction x / (1 + x² / (3 + x² / (5 + ...))), as one division."""
     if x.kind == "double":
-        return 1 - 2 / (_exp(x + x) + 1)
+        return x.intrinsic("tanh")
     x = _at_most(_at_least(x, -8.0), 8.0)  # past this, float32 can hardly tell it from 1
     above, below = Polynomial([0.0]), Polynomial([1.0])
     for odd in range(23, 1, -2):
@@ -48,6 +48,16 @@ def _sigmoid(x: Value) -> Value:
 def _silu_backward(grad: Value, x: Value) -> Value:
     gate = _sigmoid(x)
     return grad * gate * (x * (1 - gate) + 1)
+
+
+def _abs(x: Value) -> Value:
+    return x.intrinsic("fabs") if x.kind in FLOATS else _at_least(x, 0 - x)
+
+
+def _lerp(start: Value, end: Value, weight: Value) -> Value:
+    """Measured from the nearer end, so that a weight of 1 gives `end` however large `start` is."""
+    near_start = _abs(weight) < 0.5
+    return start.where(near_start, end) + weight.where(near_start, weight - 1) * (end - start)
 
 
 def _at_least(x: Value, low: Value | float) -> Value:
@@ -77,8 +87,8 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "reciprocal": lambda x: 1 / x,
     "addcmul": lambda x, a, b, value: x + value * a * b,
     "addcdiv": lambda x, a, b, value: x + value * a / b,
-    "lerp": lambda start, end, weight: start + weight * (end - start),
-    "abs": lambda x: _at_least(x, 0 - x),
+    "lerp": _lerp,
+    "abs": _abs,
     "sgn": lambda x: (x > 0).cast(x.kind) - (x < 0).cast(x.kind),
     "sqrt": lambda x: x.intrinsic("sqrt"),
     "rsqrt": lambda x: 1 / x.intrinsic("sqrt"),
@@ -86,9 +96,9 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "exp": _exp,
     "maximum": _maximum,
     "minimum": _minimum,
-    "clamp_min": _at_least,
-    "clamp_max": _at_most,
-    "clamp": lambda x, low, high: _at_most(_at_least(x, low), high),
+    "clamp_min": _maximum,
+    "clamp_max": _minimum,
+    "clamp": lambda x, low, high: _minimum(_maximum(x, low), high),
     "where": lambda condition, a, b: a.where(condition, b),
     "masked_fill": lambda x, mask, value: value.where(mask, x),
     "eq": lambda a, b: a.equals(b),
@@ -107,7 +117,7 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "silu": lambda x: x * _sigmoid(x),
     "silu_backward": _silu_backward,
     "relu": lambda x: _at_least(x, 0),
-    "threshold_backward": lambda grad, x, threshold: grad.where(x > threshold, 0),
+    "threshold_backward": lambda grad, x, threshold: grad.like(0).where(x <= threshold, grad),
     "leaky_relu": lambda x, slope: x.where(x > 0, x * slope),
     "leaky_relu_backward": lambda grad, x, slope, _is_result: grad.where(x > 0, grad * slope),
 }

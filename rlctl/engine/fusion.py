@@ -7,7 +7,7 @@ from torch import Tensor
 
 from rlctl.engine.kernels import LANES, Map, Step
 from rlctl.engine.launches import Launch, loops, stepping
-from rlctl.engine.recording import Call, memory_of
+from rlctl.engine.recording import Call, memory_of, view_of
 
 LEAST_NUMBERS = 2048  # fewer stay in the cache anyway, and their kernels are shared
 
@@ -60,19 +60,15 @@ def _joined(chain: list[Launch], spent: set[int]) -> Launch:
     place = {view: position for position, view in enumerate(views)}
     steps = []
     for kernel, tensors in chain:
-        output, *inputs = (place[_view(tensor)] for tensor in tensors)
+        output, *inputs = (place[view_of(tensor)] for tensor in tensors)
         (step,) = cast(Map, kernel).steps
         kept = memory_of(tensors[0]) not in spent
         steps.append(Step(step.formula, step.kind, tuple(inputs), output, kept))
     return stepping(steps, list(views.values()))
 
 
-def _view(tensor: Tensor) -> tuple[object, ...]:
-    return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
-
-
 def _views(chain: list[Launch]) -> dict[tuple[object, ...], Tensor]:
-    return {_view(tensor): tensor for launch in chain for tensor in launch.tensors}
+    return {view_of(tensor): tensor for launch in chain for tensor in launch.tensors}
 
 
 def _written(chain: list[Launch]) -> set[int]:

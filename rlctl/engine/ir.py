@@ -60,6 +60,11 @@ class Function:
         bits = f"i{condition.lanes}"
         return self.emit(f"icmp ne {bits} {self.emit(f'bitcast {condition} to {bits}')}, 0")
 
+    def leave(self) -> None:
+        """Returns from the kernel."""
+        self._block = f"unreached{next(self._numbers)}"
+        self.lines += ["ret void", f"{self._block}:"]
+
     @contextmanager
     def only_if(self, flag: str) -> Iterator[None]:
         """Skips what is written inside, unless `flag` is true."""
@@ -185,7 +190,9 @@ class Value:
         if self.kind in FLOATS and kind in FLOATS:
             opcode = "fpext" if grows else "fptrunc"
         elif self.kind in FLOATS:
-            opcode = "fptoui" if kind == "i8" else "fptosi"
+            if kind == "i8":  # torch goes by way of int64, so that -1.0 gives 255
+                return self.cast("i64").cast(kind)
+            opcode = "fptosi"
         elif kind in FLOATS:
             opcode = "uitofp" if unsigned else "sitofp"
         else:

@@ -12,6 +12,15 @@ from rlctl.engine.kernels import Kernel
 _addresses: dict[Kernel, int] = {}
 
 
+def is_allowed() -> bool:
+    """Whether this process may make memory executable. If not, a kernel's call would crash it."""
+    try:
+        llvm.check_jit_execution()
+    except OSError:
+        return False
+    return True
+
+
 @cache
 def _compiler() -> Any:
     llvm.initialize_native_target()

@@ -271,18 +271,25 @@ class SparseMatmul:
 
 @dataclass(frozen=True)
 class CopyRows:
-    """output[i] = source[index[i]], or with `scatter`, output[index[i]] = source[i]."""
+    """output[i] = source[index[i]], or with `scatter`, output[index[i]] = source[i].
+
+    For an index outside [0, limit) it copies nothing, and stores `limit` behind a fourth pointer.
+    """
 
     rows: int
     row_bytes: int
     scatter: bool
+    limit: int
 
     def write(self, function: Function) -> None:
-        output, source, index = (function.argument(position) for position in range(3))
+        output, source, index, fault = (function.argument(position) for position in range(4))
         function.declarations.add("declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)")
 
         def copy(row: str, _: list[Value]) -> None:
             chosen = function.emit(f"load i64, ptr {function.offset(index, row, 8)}")
+            with function.only_if(function.emit(f"icmp uge i64 {chosen}, {self.limit}")):
+                function.lines.append(f"store i64 {self.limit}, ptr {fault}")
+                function.leave()
             to = function.offset(output, chosen if self.scatter else row, self.row_bytes)
             of = function.offset(source, row if self.scatter else chosen, self.row_bytes)
             function.lines.append(

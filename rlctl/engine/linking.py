@@ -1,13 +1,13 @@
 """Joins launches into one foreign call.
 
-A table is a count of rows, a counter for threads, then rows of two addresses: a kernel's, and that
-of its pointers.
+A table is a count of rows, a word of state, then rows of two addresses: a kernel's, and that of its
+pointers. The state is a counter in a table that threads share, and otherwise the address of the
+word in which a kernel reports an index out of range.
 """
 
 import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from operator import add
 
 import torch
@@ -15,20 +15,21 @@ from torch import Tensor
 
 from rlctl.engine import jit, threads
 from rlctl.engine.ir import Function, Value
-from rlctl.engine.kernels import Kernel
+from rlctl.engine.kernels import CopyRows, Kernel
 from rlctl.engine.launches import Launch
 
 
 def link(launches: Sequence[Launch]) -> Callable[[], None]:
-    """The caller keeps the launches' tensors alive."""
+    """A function that runs the launches in order. The caller keeps their tensors alive."""
     tables: list[Tensor] = []
+    fault = ctypes.c_int64(0)
 
     def stored(numbers: list[int]) -> int:
-        tables.append(torch.tensor(numbers))
+        tables.append(torch.tensor(numbers, device="cpu"))
         return tables[-1].data_ptr()
 
-    def table(rows: list[tuple[Kernel, list[int]]]) -> int:
-        place, numbers = stored([p for _, pointers in rows for p in pointers]), [len(rows), 0]
+    def table(rows: list[tuple[Kernel, list[int]]], state: int = 0) -> int:
+        place, numbers = stored([p for _, pointers in rows for p in pointers]), [len(rows), state]
         for kernel, pointers in rows:
             numbers += [jit.address(kernel), place]
             place += 8 * len(pointers)
@@ -40,21 +41,38 @@ def link(launches: Sequence[Launch]) -> Callable[[], None]:
     rows: list[tuple[Kernel, list[int]]] = []
     for (kernel, tensors), parts in plan:
         pointers = [tensor.data_ptr() for tensor in tensors]
+        if isinstance(kernel, CopyRows):
+            pointers.append(ctypes.addressof(fault))
         if openmp and parts:
             shared = table([(part, [*map(add, pointers, moved)]) for part, moved in parts])
             kernel, pointers = Fork(), [openmp, jit.address(Claim()), shared]
         rows.append((kernel, pointers))
-    run = partial(ctypes.CFUNCTYPE(None, ctypes.c_void_p)(jit.address(InTurn())), table(rows))
+    in_turn = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(jit.address(InTurn()))
+    whole = ctypes.c_void_p(table(rows, ctypes.addressof(fault)))
+
+    def run() -> None:
+        in_turn(whole)
+        if fault:
+            limit, fault.value = fault.value, 0
+            raise IndexError(f"index out of range for dimension 0 with size {limit}")
+
     vars(run)["tables"] = tables  # they must live as long as it does
     return run
 
 
 @dataclass(frozen=True)
 class InTurn:
-    """Runs a table's rows in order."""
+    """Runs a table's rows in order, until one reports a fault."""
 
     def write(self, function: Function) -> None:
-        function.loop(function.emit("load i64, ptr %arguments"), lambda i, _: _run(function, i))
+        fault = function.argument(1)
+
+        def turn(index: str, _: list[Value]) -> None:
+            _run(function, index)
+            with function.only_if(function.any(function.load(fault, "i64", 1).differs(0))):
+                function.leave()
+
+        function.loop(function.emit("load i64, ptr %arguments"), turn)
 
 
 @dataclass(frozen=True)

@@ -6,21 +6,21 @@ from functools import partial
 from itertools import groupby
 
 import torch
-from torch.utils._pytree import tree_leaves
 
 from rlctl.engine.fusion import fused
 from rlctl.engine.launches import Launch
 from rlctl.engine.linking import link
 from rlctl.engine.lowering import is_constant, lower_all
-from rlctl.engine.recording import Call, memory_of, record, tensors_in
+from rlctl.engine.recording import Call, Recording, memory_of, outputs_of, record, tensors_in
 from rlctl.engine.rewrites import REWRITES
 
 
 class Program:
-    """`function`, as it ran once, at machine speed."""
+    """A function as it ran once, at machine speed. It takes over a recording that it is given."""
 
-    def __init__(self, function: Callable[[], None]) -> None:
-        calls = _without_constants(_without_dead_calls(record(function, REWRITES)))
+    def __init__(self, source: Callable[[], None] | Recording) -> None:
+        recording = source if isinstance(source, Recording) else record(source, REWRITES)
+        calls = _without_constants(_without_dead_calls(recording.calls))
         temporaries = _temporaries(calls)
         self.plan = fused(lower_all(calls), temporaries)  # keeps every buffer alive
         _reuse_memory(self.plan, temporaries)
@@ -48,11 +48,11 @@ def steps_for(plan: list[Launch | Call]) -> list[Callable[[], object]]:
 
 
 def _torch_step(call: Call) -> Callable[[], object]:
-    if call.name in ("mm", "addmm"):
+    if call.name in ("mm", "addmm") and call.results[0] is not None:
         return partial(getattr(torch, call.name), *call.args, **call.kwargs, out=call.results[0])
 
     def replay() -> None:
-        results = tree_leaves(call.op(*call.args, **call.kwargs))
+        results = outputs_of(call.op(*call.args, **call.kwargs))
         for buffer, result in zip(call.results, results, strict=False):
             if buffer is not None:
                 buffer.copy_(result)
@@ -61,14 +61,15 @@ def _torch_step(call: Call) -> Callable[[], object]:
 
 
 def _temporaries(calls: list[Call]) -> set[int]:
-    return {memory_of(tensor) for call in calls for tensor in tensors_in(call.results)}
+    return {memory_of(t) for call in calls for t in tensors_in(call.results) if t.numel()}
 
 
 def _without_dead_calls(calls: list[Call]) -> list[Call]:
-    """Keeps the calls that lead to a write outside the function."""
+    """Keeps the calls that lead to a write outside the function, and those that only check."""
     unread, kept = _temporaries(calls), []
     for call in reversed(calls):
-        if any(tensor.numel() and memory_of(tensor) not in unread for tensor in call.writes):
+        needed = any(tensor.numel() and memory_of(tensor) not in unread for tensor in call.writes)
+        if needed or not call.writes:
             unread -= set(map(memory_of, call.reads))
             kept.append(call)
     return kept[::-1]
@@ -81,9 +82,8 @@ def _without_constants(calls: list[Call]) -> list[Call]:
     kept = []
     for call in calls:
         writes = set(map(memory_of, call.writes))
-        if writes & changed or not (
-            is_constant(call) or constants >= {*map(memory_of, call.reads)}
-        ):
+        reads = {memory_of(tensor) for tensor in call.reads if tensor.numel()}
+        if writes & changed or not (is_constant(call) or constants >= reads):
             kept.append(call)
         else:
             constants |= writes

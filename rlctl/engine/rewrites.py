@@ -1,6 +1,10 @@
-"""Compound torch operations, spelt in the simpler ones that have kernels."""
+"""Compound torch operations, spelt in the simpler ones that have kernels.
+
+A rewrite returns NotImplemented for a case that it leaves to torch.
+"""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -9,43 +13,84 @@ from torch import Tensor
 from rlctl.engine.recording import Rewrites
 
 
-def _mean(x: Tensor, dims: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+def _is_plain(x: Tensor) -> bool:
+    """Whether it has an axis and some numbers, of a float type that has kernels."""
+    return x.dtype in (torch.float32, torch.float64) and x.ndim > 0 and x.numel() > 0
+
+
+def _mean(x: Tensor, dims: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Any:
+    if not x.numel() or (dtype or x.dtype) not in (torch.float32, torch.float64):
+        return NotImplemented
     total = x.sum(dims, keepdim, dtype=dtype)
     return total / (x.numel() // total.numel())
 
 
-def _log_softmax(x: Tensor, dim: int, _half_to_float: bool) -> Tensor:
-    shifted = x - x.amax(dim, keepdim=True)
+def _log_softmax(x: Tensor, dim: int, _half_to_float: bool) -> Any:
+    if not _is_plain(x):
+        return NotImplemented
+    shifted = x.contiguous() - x.amax(dim, keepdim=True)
     return shifted - shifted.exp().sum(dim, keepdim=True).log()
 
 
-def _log_softmax_backward(grad: Tensor, output: Tensor, dim: int, _dtype: Any) -> Tensor:
+def _log_softmax_backward(grad: Tensor, output: Tensor, dim: int, _dtype: Any) -> Any:
+    if not _is_plain(grad):
+        return NotImplemented
     return torch.addcmul(grad, output.exp(), grad.sum(dim, keepdim=True), value=-1)
 
 
 def _argmax(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    if dim not in (-1, x.ndim - 1):
+    if dim not in (-1, x.ndim - 1) or not (x.ndim and x.numel()) or x.dtype == torch.bool:
         return NotImplemented
     last = x.shape[-1] - 1
-    positions = torch.where(x == x.amax(-1, keepdim=True), torch.arange(last + 1), last)
-    return positions.amin(-1, keepdim)
+    is_largest = (x == x.amax(-1, keepdim=True)) | (x != x)  # to torch, a NaN is the largest
+    return torch.where(is_largest, torch.arange(last + 1), last).amin(-1, keepdim)
 
 
-def _cat(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
+def _has_channels_last(x: Tensor) -> bool:
+    return x.ndim == 4 and 0 < x.stride(1) <= x.stride(3) < x.stride(2) <= x.stride(0)
+
+
+def _empty(shape: Sequence[int], dtype: torch.dtype, *, channels_last: bool) -> Tensor:
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    return torch.empty(shape, dtype=dtype, memory_format=layout)
+
+
+def _cat(parts: Sequence[Tensor], dim: int = 0) -> Any:
     shape = list(parts[0].shape)
+    if not -len(shape) <= dim < len(shape):
+        return NotImplemented
+    dim %= len(shape)
+    if len({(part.ndim, part.shape[:dim], part.shape[dim + 1 :]) for part in parts}) > 1:
+        return NotImplemented
     sizes = [part.shape[dim] for part in parts]
     shape[dim] = sum(sizes)
-    dtype = parts[0].dtype
-    for part in parts:
-        dtype = torch.promote_types(dtype, part.dtype)
-    joined = torch.empty(shape, dtype=dtype)
+    dtype = reduce(torch.promote_types, (part.dtype for part in parts))
+    joined = _empty(shape, dtype, channels_last=all(map(_has_channels_last, parts)))
     for place, part in zip(joined.split(sizes, dim), parts, strict=True):
         place.copy_(part)
     return joined
 
 
-def _stack(parts: Sequence[Tensor], dim: int = 0) -> Tensor:
+def _stack(parts: Sequence[Tensor], dim: int = 0) -> Any:
     return _cat([part.unsqueeze(dim) for part in parts], dim)
+
+
+def _constant_pad(x: Tensor, pad: Sequence[int], value: float = 0) -> Any:
+    """`pad` has two numbers for each axis, from the last. Negative ones crop, as gradients do."""
+    if len(pad) % 2 or len(pad) > 2 * x.ndim:
+        return NotImplemented
+    shape, kept = list(x.shape), x
+    edges = list(zip(range(-1, -x.ndim - 1, -1), pad[::2], pad[1::2], strict=False))
+    for dim, before, after in edges:
+        shape[dim] += before + after
+        kept = kept.narrow(dim, max(-before, 0), x.shape[dim] + min(before, 0) + min(after, 0))
+    inside = padded = _empty(shape, x.dtype, channels_last=_has_channels_last(x))
+    for dim, before, _ in edges:
+        inside = inside.narrow(dim, max(before, 0), kept.shape[dim])
+    if inside.shape != padded.shape:
+        padded.fill_(value)
+    inside.copy_(kept)
+    return padded
 
 
 def _slice_backward(grad: Tensor, shape: Sequence[int], *where: int) -> Tensor:
@@ -61,17 +106,21 @@ def _select_backward(grad: Tensor, shape: Sequence[int], dim: int, index: int) -
 
 
 def _clamp(x: Tensor, low: Any = None, high: Any = None) -> Any:
-    if low is None:
+    if low is None and high is not None:
         return x.clamp_max(high)
-    return x.clamp_min(low) if high is None else NotImplemented
+    return x.clamp_min(low) if high is None and low is not None else NotImplemented
 
 
 def _clamp_in_place(x: Tensor, low: Any = None, high: Any = None) -> Any:
-    return x.copy_(x.clamp(low, high)) if low is None or high is None else NotImplemented
+    if low is None and high is not None:
+        return x.clamp_max_(high)
+    return x.clamp_min_(low) if high is None and low is not None else NotImplemented
 
 
 def _pow(x: Any, exponent: Any) -> Any:
     if isinstance(exponent, Tensor) or exponent not in (1, 2, 3):
+        return NotImplemented
+    if x.dtype == torch.bool or torch.result_type(x, exponent) != x.dtype:
         return NotImplemented
     return x.clone() if exponent == 1 else x * x if exponent == 2 else x * x * x
 
@@ -83,6 +132,7 @@ REWRITES: Rewrites = {
     "argmax": _argmax,
     "cat": _cat,
     "stack": _stack,
+    "constant_pad_nd": _constant_pad,
     "slice_backward": _slice_backward,
     "select_backward": _select_backward,
     "clamp": _clamp,
