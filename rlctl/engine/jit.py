@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache
+from itertools import count
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -10,6 +11,7 @@ from rlctl.engine.ir import Function
 from rlctl.engine.kernels import Kernel
 
 _addresses: dict[Kernel, int] = {}
+_numbers = count()
 
 
 def is_allowed() -> bool:
@@ -33,7 +35,7 @@ def _compiler() -> Any:
 
 def compile_kernels(kernels: Sequence[Kernel]) -> None:
     missing = dict.fromkeys(kernel for kernel in kernels if kernel not in _addresses)
-    names = {kernel: f"kernel{len(_addresses) + n}" for n, kernel in enumerate(missing)}
+    names = {kernel: f"kernel{next(_numbers)}" for kernel in missing}
     declarations, bodies = set(), []
     for kernel, name in names.items():
         function = Function()

@@ -1,6 +1,8 @@
 """Every kernel against torch's own result, on fresh inputs after the recording."""
 
+import ctypes
 import math
+import sys
 
 import pytest
 import torch
@@ -8,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
+from rlctl.engine import threads
 from rlctl.engine.program import Program
-from rlctl.engine.threads import parts
 
 
 def check(function, *inputs, tolerance=1e-5):
@@ -182,8 +184,30 @@ def test_convolutions_of_any_shape(sizes, stride):
     assert not check(function, *images_weights_and_biases(*sizes), tolerance=1e-4)
 
 
+@pytest.fixture
+def team_sizes(monkeypatch):
+    """Grows by the size of its team whenever a thread takes part in a program's work."""
+    address, sizes = threads.openmp(), []
+    assert address, "torch's threads are out of reach"
+    work_type = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+    start_type = ctypes.CFUNCTYPE(None, work_type, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint)
+    team_size = ctypes.CDLL(None).omp_get_num_threads
+
+    @start_type
+    def start(work, *arguments):
+        def counted(table):
+            sizes.append(team_size())
+            work(table)
+
+        start_type(address)(work_type(counted), *arguments)
+
+    monkeypatch.setattr(threads, "openmp", lambda: ctypes.cast(start, ctypes.c_void_p).value)
+    return sizes
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="kernels use threads only on Linux")
 @pytest.mark.parametrize("count", [1, 8, 45])
-def test_threads_share_large_work_and_change_no_bit(count, three_threads):
+def test_threads_share_large_work_and_change_no_bit(count, three_threads, team_sizes):
     inputs = images_weights_and_biases(count, 16, 32, (61, 47), (4, 4))
     function = convolution_and_gradients(2)
     alone, shared = (torch.empty_like(function(*inputs)) for _ in range(2))
@@ -193,7 +217,35 @@ def test_threads_share_large_work_and_change_no_bit(count, three_threads):
     Program(lambda: alone.copy_(function(*inputs)))()
     assert torch.equal(alone, shared)
     torch.testing.assert_close(shared, function(*inputs), rtol=1e-3, atol=1e-2)
-    assert any(parts(launch.kernel) for launch in program.plan)
+    assert set(team_sizes) == {3}
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+@pytest.mark.parametrize("padding", [(0, 3, 0, 1), (2, 1, 1, 2), (-1, 2, 1, -2)])
+def test_a_padded_image_keeps_channels_last_and_its_kernels(channels, padding):
+    convolve = convolution_and_gradients(2)
+
+    def function(images, weights, biases):
+        return convolve(torch.nn.ZeroPad2d(padding)(images), weights, biases)
+
+    def gradient(images, weights, biases):
+        leaf = images.detach().requires_grad_()
+        output = functional.conv2d(torch.nn.ZeroPad2d(padding)(leaf), weights, biases, 2)
+        return torch.autograd.grad(output.tanh().sum(), leaf)[0]
+
+    inputs = images_weights_and_biases(5, channels, 8, (9, 7), (4, 4))
+    assert not check(function, *inputs, tolerance=1e-4)
+    assert not check(gradient, *inputs, tolerance=1e-4)
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.int64])
+def test_wide_numbers_are_centred_and_bounded_by_kernels(dtype):
+    def function(x, centre, bound):
+        centred = (x - centre).clamp(-bound, bound).clamp(min=-bound)
+        return torch.where(x > centre, centred, 2 * centred).float() + (x - 2**50).float()
+
+    x, centre = (2**50 + torch.randint(99, (2, 7, 19))).to(dtype)
+    assert not check(function, x, centre[0], torch.randint(50, (19,)).to(dtype), tolerance=0)
 
 
 def test_rows_are_chosen_by_the_current_index():

@@ -1,10 +1,14 @@
 """Whole iterations on each engine against eager torch, with schedules on."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 import torch
 
 import rlctl
+from rlctl.deploy import hardware
+from rlctl.engine import Engine
 from rlctl.engine.program import Program
 from tests.support import (
     TESTS,
@@ -19,8 +23,10 @@ from tests.support import (
 
 EVERYTHING = f"env={TESTS}/algos/tasks.py:Everything"
 SMALL = ("steps=500", "env.num_envs=4", "algo.horizon=24")
-FEW_STEPS = ("algo.epochs=2", "algo.minibatch=40")
+FEW_STEPS = ("algo.epochs=2", "algo.minibatch=40")  # too few epochs for a second estimate
 CASES = {
+    "ppo at its defaults": ("env=CartPole-v1",),
+    "continuous ppo at its defaults": ("env=Pendulum-v1",),
     "ppo": ("env=CartPole-v1", *FEW_STEPS, "algo.schedule.clip={shape: cosine, final: 0.1}"),
     "ppo with every option": (
         *(EVERYTHING, *FEW_STEPS, "env.streams.bonus={weight: 0.3, gamma: 0.5}"),
@@ -32,6 +38,8 @@ CASES = {
     "ppo_cma": ("algo=ppo_cma", "env=Pendulum-v1", *FEW_STEPS, "algo.history=2"),
     "actor_critic": ("algo=actor_critic", "env=CartPole-v1", "algo.lr=0.01"),
 }
+# An engine that stepped aside would agree with eager torch, and prove nothing.
+pytestmark = pytest.mark.filterwarnings("error:.*runs on eager torch")
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
@@ -51,6 +59,23 @@ def test_the_engine_agrees_with_eager(case, device):
     assert len(metrics(fast)) >= 5
     for ours, theirs in zip(metrics(fast), metrics(eager), strict=True):
         assert numbers(ours) == pytest.approx(numbers(theirs), rel=5e-3, abs=5e-3)
+
+
+def test_the_default_cases_estimate_advantages_more_than_once():
+    with closing(make_learner(*CASES["ppo at its defaults"], *SMALL)) as learner:
+        assert learner.algorithm.estimates > 1
+
+
+@pytest.mark.parametrize("case", ["continuous ppo at its defaults", "ppo_cma", "actor_critic"])
+def test_checks_raise_no_alarm_and_change_no_bit(case, monkeypatch):
+    def run_with(check):
+        engine = Engine("native", check=check, notify=pytest.fail)
+        monkeypatch.setattr(hardware, "choose_engine", lambda *_, **__: engine)
+        return train(*CASES[case], *SMALL, "steps=250")
+
+    unchecked = run_with("off")
+    assert same_weights(unchecked, run_with("start"))
+    assert same_weights(unchecked, run_with("always"))
 
 
 @pytest.mark.parametrize(
