@@ -27,13 +27,15 @@ from types import (
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
-from rlctl.engine.refusals import CannotReplay
+from rlctl.engine.refusals import READS_A_VALUE, CannotReplay
 from rlctl.engine.snapshot import Snapshot
 
 LIBRARIES = sys.stdlib_module_names | {"torch", "numpy"}
 UNTRACED = ("rlctl.engine", "torch.utils", "torch._", "torch.overrides", "importlib")
+INCIDENTAL = ("<module>", "_find_and_load", "__torch_dispatch__")
 MODULE_PARTS = ("_parameters", "_buffers", "_modules", "_forward_hooks", "_forward_pre_hooks")
 MOST_OBJECTS = 5000  # past this, a look at each before every call costs as much as eager torch
 
@@ -78,25 +80,30 @@ class Explorer:
         code = frame.f_code
         if code in self._codes:
             return
-        if self._is_handling_a_signal(frame):
-            return
-        self._codes.add(code)
         module = str(frame.f_globals.get("__name__"))
         if module.startswith(UNTRACED):
+            self._codes.add(code)
             return
+        if self._is_incidental(frame):
+            return
+        self._codes.add(code)
         if _is_library(module):
             if module.startswith(("torch.nn", "torch.optim", "torch.distributions", "collections")):
                 self._learn(name for name in code.co_names if not name.startswith("_"))
         else:
+            # In a hook or a custom backward, torch lets no mode see these calls.
+            is_unwatched = not torch._C._len_torch_function_stack()
+            if is_unwatched and not {"tolist", "numpy"}.isdisjoint(code.co_names):
+                self._refuse(f"{READS_A_VALUE} (in {code.co_qualname})")
             self._learn([*code.co_names, *_strings_in(code.co_consts)])
             for name in _global_names(code):
                 self._follow_global(frame.f_globals, name)
         self._explore()
 
-    def _is_handling_a_signal(self, frame: FrameType | None) -> bool:
-        """A handler is no part of the function, and what it does must not be undone."""
+    def _is_incidental(self, frame: FrameType | None) -> bool:
+        """Whether it runs for a signal, an import or the recorder. Their work is not undone."""
         while frame and frame.f_code is not Explorer.run.__code__:
-            if frame.f_code in self._handlers:
+            if frame.f_code in self._handlers or frame.f_code.co_name in INCIDENTAL:
                 return True
             frame = frame.f_back
         return False
@@ -196,8 +203,8 @@ class Explorer:
         for each in _classes_of(value):
             if not _is_library(each.__module__):
                 names.update(vars(each))
-        if not isinstance(value, type | ModuleType) and type(value).__dictoffset__:
-            self.snapshot.add_namespace(vars(value), path)
+        if not isinstance(value, type | ModuleType | FunctionType) and type(value).__dictoffset__:
+            self.snapshot.add_namespace(vars(value), f"{path or 'self'}.__dict__")
         for name in names:
             if name in ("__call__", "forward") or name in self._names:
                 self._follow_attribute(value, name, path)

@@ -182,8 +182,9 @@ class _Recorder(OperationMode):
         raise CannotReplay(cause)
 
     def undo(self) -> None:
-        for tensor, values in reversed(self.before.values()):
-            tensor.copy_(values)
+        with torch.inference_mode():  # in which any tensor may be written
+            for tensor, values in reversed(self.before.values()):
+                tensor.copy_(values)
         for tensor, data, grad in self.found.values():
             if view_of(tensor) != view_of(data):
                 tensor.data = data

@@ -169,9 +169,6 @@ class Snapshot:
 
     def changed(self) -> str | None:
         """The path of a value that differs now. It runs before every call, so it must be quick."""
-        sizes = list(map(len, self._collections))
-        if sizes != self._sizes:
-            return _first_difference(sizes, self._sizes, self._collection_paths)
         for places in (self._attributes, self._items):
             if positions := places.changed():
                 return places.paths[positions[0]]
@@ -181,6 +178,9 @@ class Snapshot:
         for sample in self._watched:
             if sample.read() != sample.value:
                 return sample.path
+        sizes = list(map(len, self._collections))
+        if sizes != self._sizes:
+            return _first_difference(sizes, self._sizes, self._collection_paths)
         return None
 
 

@@ -133,6 +133,20 @@ def test_a_reply_in_numpy_memory_is_written_once_and_is_checked(break_formula):
         replies("always")
 
 
+def test_an_import_during_a_recording_is_not_undone(tmp_path, monkeypatch):
+    (tmp_path / "late_table.py").write_text("TABLE = []\n(lambda: TABLE.append(7))()\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    out = torch.zeros(())
+
+    def function():
+        import late_table
+
+        out.fill_(late_table.TABLE[0])
+
+    Engine("native", notify=pytest.fail).capture(function)()
+    assert out == 7
+
+
 SIGNALS = []
 
 

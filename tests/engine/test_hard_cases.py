@@ -56,7 +56,15 @@ def summed_in_numpy_memory(x):
     return torch.from_numpy(np.zeros(4)).add_(x).sum()
 
 
+def gradient_through_a_hook(x):
+    leaf = x.detach().requires_grad_()
+    square = leaf * leaf
+    square.register_hook(lambda grad: grad * max(x.tolist()))
+    return torch.autograd.grad(square.sum(), leaf)[0].sum()
+
+
 STEPS_ASIDE = {
+    "tolist in a hook": (gradient_through_a_hook, "reads a tensor's value"),
     "mask": (lambda x: x[x > 2].sum(), "mask"),
     "nonzero": (lambda x: x.nonzero().sum(), "nonzero"),
     "masked_select": (lambda x: x.masked_select(x > 2).sum(), "masked_select"),
@@ -243,7 +251,7 @@ CHANGES = {
     "self.weight": lambda it, patch: setattr(it.weight, "data", torch.tensor(2.0)),
     "self.layer.negative_slope": lambda it, patch: patch.setattr(it.layer, "negative_slope", 2.0),
     "self.shared": lambda it, patch: patch.setattr(Scaled, "shared", 2.0),
-    "self": lambda it, patch: patch.setattr(it, "late", 2.0, raising=False),
+    "self.__dict__": lambda it, patch: patch.setattr(it, "late", 2.0, raising=False),
     "FACTOR": lambda it, patch: patch.setitem(globals(), "FACTOR", 2.0),
 }
 

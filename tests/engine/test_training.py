@@ -11,6 +11,7 @@ from rlctl.deploy import hardware
 from rlctl.engine import Engine
 from rlctl.engine.program import Program
 from tests.support import (
+    ROOT,
     TESTS,
     Notices,
     make_learner,
@@ -76,6 +77,18 @@ def test_checks_raise_no_alarm_and_change_no_bit(case, monkeypatch):
     unchecked = run_with("off")
     assert same_weights(unchecked, run_with("start"))
     assert same_weights(unchecked, run_with("always"))
+
+
+def test_the_example_algorithm_stays_native_under_checks(monkeypatch):
+    engine = Engine("native", check="start", notify=pytest.fail)
+    monkeypatch.setattr(hardware, "choose_engine", lambda *_, **__: engine)
+    monkeypatch.chdir(ROOT)
+    example = ("--config-dir", "examples/extending", "algo=reinforce", "env=CartPole-v1")
+    with closing(make_learner(*example, *SMALL)) as learner:
+        for _ in range(20):
+            learner.collect()
+            learner.learn()
+        assert isinstance(learner.algorithm.run_step.replay, Program)
 
 
 @pytest.mark.parametrize(
