@@ -14,11 +14,11 @@ from rlctl.errors import RlctlError
 
 Function = Callable[[], None]
 
-# Calls that are checked in full: these, and then one in every INTERVAL.
-EARLY_CALLS = frozenset({1, 2, 3, 16, 128, 1024})
-INTERVAL = 8192
+EARLY_COMPARISONS = frozenset({1, 2, 3, 16, 128})
+CALLS_PER_COMPARISON = 1024
+CALLS_PER_RECORDING = 8192  # from the first call on. One costs as much as ten comparisons.
 # A Python value that changes to no effect costs a recording each time. This many are worth it.
-FREE_RECORDINGS, CALLS_FOR_A_RECORDING = 4, 100
+FREE_RECORDINGS, CALLS_PER_EXTRA_RECORDING = 4, 100
 
 
 class Backend(NamedTuple):
@@ -27,9 +27,9 @@ class Backend(NamedTuple):
 
 
 class Checked:
-    """Looks at the function's Python values before each call, and at times checks it in full.
+    """Looks at the function's Python values before each call, and at times checks the replay.
 
-    A full check records the function again, and runs the replay beside eager torch. The result of
+    To check, it records the function again, or runs the replay beside eager torch. The result of
     a check that passes is the replay's, so it makes no difference to any bit where checks fall.
     Building one raises CannotReplay, if the function cannot be replayed at all.
     """
@@ -56,12 +56,12 @@ class Checked:
             self.__wrapped__()
             return
         self._calls += 1
-        due = self._calls in EARLY_CALLS or self._calls % INTERVAL == 0
-        changed = self._snapshot.changed()
-        if (due or changed is not None) and (cause := self._why_outdated(changed)):
+        calls, changed = self._calls, self._snapshot.changed()
+        must_record = changed is not None or calls % CALLS_PER_RECORDING == 1
+        if must_record and (cause := self._why_outdated(changed)):
             self.__wrapped__()  # if it raises the error that the recording met, no notice is due
             self._step_aside(cause)
-        elif due or self._always:
+        elif self._always or calls in EARLY_COMPARISONS or calls % CALLS_PER_COMPARISON == 0:
             self._compare(self.replay)
         else:
             self.replay()
@@ -85,7 +85,7 @@ class Checked:
         """Why the replay no longer stands for the function, or None if it still does."""
         if changed is not None:
             self._extra_recordings += 1
-            if self._extra_recordings > FREE_RECORDINGS + self._calls // CALLS_FOR_A_RECORDING:
+            if self._extra_recordings > FREE_RECORDINGS + self._calls // CALLS_PER_EXTRA_RECORDING:
                 return f"the Python value {changed} keeps changing"
         try:
             recording, self._snapshot = self._record()

@@ -99,7 +99,7 @@ def test_a_value_that_cannot_be_watched_is_found_by_a_later_check(monkeypatch):
         monkeypatch.setenv("RATE", "1" if call < 10 else "2")
         fast()
     assert out == 2
-    assert "differ from call to call" in notices[0]
+    assert "wrote 1.0 where eager torch wrote 2.0" in notices[0]
 
 
 def test_one_captured_function_can_call_another():
