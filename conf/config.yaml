@@ -14,13 +14,14 @@ steps: 100_000 # real transitions in all, rounded up to a whole iteration
 seed: 0
 device: auto # cpu, cuda or cuda:N; auto takes a GPU only for convolutions
 threads: auto # torch's threads; auto is 1 for small networks and all cores for large ones
-engine: auto # eager is plain torch: slower, and easier to debug
+engine: auto # eager is plain torch, slower and easier to debug; check runs both, and stops where they disagree
 init_from: null # a run or checkpoint whose weights and normalisers start this run
 tensorboard: false # also log to the run's tensorboard/ folder
 
 env:
   id: CartPole-v1 # a Gymnasium id, module:Id-v0, file.py:Name or module:Name; env=ID is short for this
   kwargs: {} # the env's constructor arguments, as in env.kwargs.gravity=5
+  folder: null # the working folder of the env's code, also in eval and resume; null is the present one
   wrappers: [] # innermost first, as in [TimeAwareObservation, {_target_: 'my.py:Noise', sd: 0.1}]
   num_envs: 16 # copies of the env
   workers: 0 # processes that step copies beside the trainer, or auto for one per further core
@@ -50,8 +51,8 @@ network:
   precision: auto # of convolutions in training: float32 or bfloat16; auto is bfloat16 where it is fast
 
 algo:
-  # Steps of each env copy in one iteration. auto makes 2,048 over all copies, times the action's
-  # real numbers // 4 if that is more than 1, and gives each copy at least 32.
+  # Steps of each agent in one iteration. auto makes 2,048 over all envs and agents, times the action's
+  # real numbers // 4 if that is more than 1, and gives each at least 32 if the run has that many.
   horizon: auto
   lr: 1.0e-3
   lr_width: 64 # a layer with more inputs has its rate scaled by sqrt(this / inputs); null for one rate
@@ -73,12 +74,13 @@ algo:
 
 checkpoint:
   path: null # the run folder, or with -m the sweep folder; null makes a new one under runs/
-  every: null # steps between checkpoints; null saves once a minute
+  every: null # steps between checkpoints; null saves after 5, 10, 20 and 40 seconds, and then about once a minute
   keep: 3 # how many to keep, besides the best
 
 eval:
   every: auto # steps between evaluations, or 0 for none; auto holds them to a twentieth of the steps
   episodes: 10
+  mode: auto # greedy or sample; auto is greedy unless sampled play is clearly better
   seed: 1_000_000 # of the first episode; apart from rlctl eval's, so that it can judge the best fairly
 
 hydra:

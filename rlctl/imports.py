@@ -1,11 +1,13 @@
 """Loads users' code, named as `file.py:Name` or `module:Name`, and optional dependencies."""
 
+import ast
 import hashlib
 import importlib
 import importlib.util
 import os
 import re
 import sys
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from types import ModuleType
@@ -66,6 +68,47 @@ def load_module(source: str) -> ModuleType:
         if not f"{source}.".startswith(f"{error.name}."):
             raise  # the module exists, and one of its own imports failed
         raise UsageError(f"There is no module {source}. Install it, or name a .py file.") from None
+
+
+def is_users(name: str) -> bool:
+    """Whether the loaded module is neither Python's own nor an installed package's."""
+    file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__")
+    if not isinstance(file, str) or not os.path.isabs(file):
+        return False
+    top = name.partition(".")[0]
+    is_installed = "site-packages" in file or "dist-packages" in file
+    return not (is_installed or top == "rlctl" or top in sys.stdlib_module_names)
+
+
+def users_file(reference: str) -> Path | None:
+    """The file of the module that `reference` names, if that is loaded and is the user's own."""
+    source = _halves(reference)[0]
+    module = load_module(source) if source.endswith(".py") else sys.modules.get(source)
+    return Path(str(module.__file__)) if module and is_users(module.__name__) else None
+
+
+def files_imported_by(file: Path) -> list[Path]:
+    """`file`, and the user's loaded modules that it imports, directly or through each other."""
+    modules = {name: module for name, module in sys.modules.copy().items() if is_users(name)}
+    files = {name: Path(str(module.__file__)) for name, module in modules.items()}
+    found = [name for name in files if files[name] == file][:1]
+    for name in found:
+        imported = _imported_names(files[name], modules[name].__package__)
+        found += sorted(imported & files.keys() - {*found})
+    return [files[name] for name in found]
+
+
+def _imported_names(file: Path, package: str | None) -> set[str]:
+    """The modules that the file's import statements may name."""
+    names = set()
+    with suppress(OSError, SyntaxError, ValueError, ImportError):  # it may have no readable source
+        for node in ast.walk(ast.parse(file.read_bytes())):
+            if isinstance(node, ast.Import):
+                names |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                base = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                names |= {base, *(f"{base}.{alias.name}" for alias in node.names)}
+    return names
 
 
 def _halves(reference: str) -> tuple[str, str]:

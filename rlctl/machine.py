@@ -22,7 +22,11 @@ def cores() -> int:
 
 
 def memory() -> int:
-    return min([psutil.virtual_memory().total, *_limit("memory.max")])
+    """The bytes of memory, within the limits of a container and of `ulimit -v`."""
+    limits = [psutil.virtual_memory().total, *_limit("memory.max")]
+    if hasattr(psutil, "RLIMIT_AS"):
+        limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
+    return min(limit for limit in limits if limit > 0)
 
 
 def check_fits(what: str, size: int, remedy: str, capacity: int | None = None) -> None:

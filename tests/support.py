@@ -53,8 +53,8 @@ def run_cli(*arguments):
     return subprocess.run([*RLCTL, *map(str, arguments)], capture_output=True, text=True)
 
 
-def wait_for(condition):
-    deadline = time.monotonic() + 180
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.02)

@@ -17,6 +17,7 @@ from rlctl.algos.settings import AlgoSettings
 from rlctl.engine import Engine
 from rlctl.envs.spaces import Spaces
 from rlctl.nets.model import Model
+from rlctl.nets.names import named_tensors, to_arrays
 from rlctl.nets.normalisers import moments, moving_rate
 from rlctl.nets.settings import Heads, NetworkSettings
 
@@ -56,8 +57,9 @@ class Algorithm(ABC, Generic[S]):
     def __init__(self, settings: S, model: Model, rollout: Rollout, engine: Engine) -> None:
         self.settings, self.model, self.rollout = settings, model, rollout
         self.stream_weights = torch.tensor(model.design.stream_weights, device=engine.device)
+        fan_ins = model.fan_ins()
         self.optimisers = {
-            name: self.optimiser(parameters, settings.max_gradient_norm, settings.lr_width)
+            name: self.optimiser(parameters, settings.max_gradient_norm, settings.lr_width, fan_ins)
             for name, parameters in model.networks().items()
         }
         self.meter = Meter((*self.reports, "explained_variance"), engine.device)
@@ -129,16 +131,24 @@ class Algorithm(ABC, Generic[S]):
         return partial(batch.run, engine.capture(revalue), np.arange(rollout.valid.numel()))
 
     def tensors(self) -> dict[str, Tensor]:
-        """All that must be saved, apart from the model."""
-        return {
-            f"{network}.{name}": tensor
-            for network, optimiser in self.optimisers.items()
-            for name, tensor in optimiser.state.items()
-        }
+        """All that must be saved, apart from the model and the optimisers."""
+        return {}
+
+    def _optimiser_tensors(self) -> dict[str, Tensor]:
+        names = {tensor: name for name, tensor in named_tensors(self.model).items()}
+        named: dict[str, Tensor] = {}
+        for network, optimiser in self.optimisers.items():
+            named |= optimiser.named_state(network, names)
+        return named
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: tensor.cpu().numpy() for name, tensor in self.tensors().items()}
+        return {
+            "optimisers": to_arrays(self._optimiser_tensors()),
+            "own": to_arrays(self.tensors()),
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        for name, tensor in self.tensors().items():
-            tensor.copy_(torch.as_tensor(state[name]))
+        """Where no optimiser's state was saved, they start anew."""
+        for part, tensors in [("optimisers", self._optimiser_tensors()), ("own", self.tensors())]:
+            for name, tensor in tensors.items() if state[part] is not None else ():
+                tensor.copy_(torch.as_tensor(state[part][name]))

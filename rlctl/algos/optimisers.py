@@ -1,7 +1,7 @@
 """Adam and RMSProp on one flat tensor, so that a step is a few operations for any network."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 
 import torch
@@ -18,7 +18,11 @@ class Optimiser(ABC):
     """
 
     def __init__(
-        self, parameters: Sequence[nn.Parameter], max_norm: float | None, lr_width: int | None
+        self,
+        parameters: Sequence[nn.Parameter],
+        max_norm: float | None,
+        lr_width: int | None,
+        fan_ins: Mapping[Tensor, int],
     ) -> None:
         self.parameters, self.max_norm = parameters, max_norm
         sizes = (-(-parameter.numel() // ALIGNMENT) * ALIGNMENT for parameter in parameters)
@@ -26,13 +30,24 @@ class Optimiser(ABC):
         self.weights, self.gradient = (parameters[0].detach().new_zeros(total) for _ in range(2))
         self.gradients, self.pace = [], torch.ones_like(self.weights)
         for parameter, start in zip(parameters, starts, strict=True):
-            place = (parameter.shape, parameter.stride(), start)
+            place = (parameter.shape, torch.empty_like(parameter).stride(), start)  # with no gaps
             parameter.data = self.weights.as_strided(*place).copy_(parameter.detach())
             self.gradients.append(self.gradient.as_strided(*place))
-            if lr_width and parameter.ndim > 1:
-                inputs = len(parameter) if parameter.ndim == 2 else parameter[0].numel()
-                self.pace.as_strided(*place).fill_(min(1, lr_width / inputs) ** 0.5)
+            if lr_width and parameter in fan_ins:
+                self.pace.as_strided(*place).fill_(min(1, lr_width / fan_ins[parameter]) ** 0.5)
         self.state = self.first_state()
+
+    def named_state(self, network: str, names: Mapping[Tensor, str]) -> dict[str, Tensor]:
+        """Views of the state: each average by its parameter's name, and the rest by `network`."""
+        named = {}
+        for kind, tensor in self.state.items():
+            if not tensor.ndim:
+                named[f"{kind}/{network}"] = tensor
+                continue
+            for parameter, like in zip(self.parameters, self.gradients, strict=True):
+                view = tensor.as_strided(like.shape, like.stride(), like.storage_offset())
+                named[f"{kind}/{names[parameter]}"] = view
+        return named
 
     def step(self, gradients: Sequence[Tensor], lr: Tensor) -> None:
         for place, gradient in zip(self.gradients, gradients, strict=True):
@@ -90,6 +105,6 @@ class Adam(RmsProp):
 def minimise(loss: Tensor, optimisers: Sequence[Optimiser], lr: Tensor) -> None:
     """One backward pass, then a step for each network, clipped to its own gradient norm."""
     parameters = [parameter for each in optimisers for parameter in each.parameters]
-    gradients = iter(torch.autograd.grad(loss, parameters))
+    gradients = iter(torch.autograd.grad(loss, parameters, materialize_grads=True))
     for optimiser in optimisers:
         optimiser.step([next(gradients) for _ in optimiser.parameters], lr)

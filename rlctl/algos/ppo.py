@@ -17,7 +17,6 @@ from rlctl.algos.rollout import acted
 from rlctl.algos.settings import AlgoSettings, action_breadth
 from rlctl.engine import Engine
 from rlctl.envs.spaces import Spaces
-from rlctl.nets.actions import is_bounded
 from rlctl.nets.settings import Heads, NetworkSettings
 from rlctl.schema import Count, NonNegative, Positive
 
@@ -50,12 +49,6 @@ class PpoSettings(AlgoSettings, frozen=True):
     min_sd: NonNegative
     max_sd: Positive
 
-    def start_sd_for(self, reals: int) -> float:
-        """Noise in many components adds up, so few need more each to stray as far."""
-        if self.start_sd != "auto":
-            return self.start_sd
-        return min(self.max_sd, max(0.5, 0.8 / math.sqrt(max(reals, 1))))
-
 
 def clipped_objective(ratio: Tensor, advantages: Tensor, clip: Tensor) -> Tensor:
     """min(ρA, clip(ρ, 1 - ε, 1 + ε)A), averaged over ratios. [rows, ratios], [rows] to [rows]."""
@@ -79,11 +72,9 @@ class Ppo(Algorithm[PpoSettings]):
         self.model.start_at(torch.zeros(()), torch.tensor(self.start_sd))
 
     def prepare(self, engine: Engine) -> None:
-        size, rollout = self.settings.minibatch, self.rollout
-        if size == "auto":
-            size = max(256, rollout.horizon * rollout.slots // 16)
-        self.batch = Batch(rollout, size, self.settings.sequence)
-        self.start_sd = self.settings.start_sd_for(self.model.spaces.reals)
+        size, start_sd = self.settings.minibatch, self.settings.start_sd
+        assert size != "auto" and start_sd != "auto", "training/auto.py resolves these"
+        self.batch, self.start_sd = Batch(self.rollout, size, self.settings.sequence), start_sd
         self.usual_variance, self.advantage_size = torch.zeros(2, device=engine.device).unbind()
         self.run_advantages = engine.capture(self.set_advantages)
         self.run_step = engine.capture(self.gradient_step)
@@ -146,16 +137,16 @@ class Ppo(Algorithm[PpoSettings]):
         self.meter.add(kl=kl, clip_fraction=clipped)
 
     def steer_noise(self) -> None:
-        """Noise that dies early leaves a policy in a rut; noise that lasts leaves it imprecise."""
-        log_sd, now, spaces = self.model.log_sd.detach(), self.now, self.model.spaces
+        """Shifts `log_sd` in place so its mean lies between the scheduled floor and ceiling."""
+        log_sd, now = self.model.log_sd.detach(), self.now
         if not log_sd.numel():
             return
         level = wanted = log_sd.mean()
-        if all(leaf.discrete or is_bounded(leaf) for leaf in spaces.actions):
+        if self.model.design.scaled_actions:
             ceiling = now["max_sd"] * max(1, self.start_sd / self.settings.max_sd)
             wanted = wanted.minimum(ceiling.clamp(min=1e-3).log())
         wanted = wanted.maximum(now["min_sd"].clamp(max=self.start_sd).log())
         log_sd.add_(wanted - level)
 
     def tensors(self) -> dict[str, Tensor]:
-        return super().tensors() | {"usual_variance": self.usual_variance}
+        return {"usual_variance": self.usual_variance}

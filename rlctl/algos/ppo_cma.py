@@ -219,5 +219,6 @@ class PpoCma(Algorithm[PpoCmaSettings]):
         return [*self.past_observations, self.past_actions, self.past_weights]
 
     def tensors(self) -> dict[str, Tensor]:
-        history = {f"history.{n}": tensor for n, tensor in enumerate(self._history())}
-        return super().tensors() | history | {"history.oldest": self.oldest}
+        names = [*(leaf.name("obs") for leaf in self.model.spaces.observations), "action", "weight"]
+        history = zip([*names, "oldest"], [*self._history(), self.oldest], strict=True)
+        return {f"history/{name}": tensor for name, tensor in history}

@@ -24,9 +24,9 @@ class Rollout:
         entries = [(getattr(torch, leaf.stored_dtype), leaf.shape) for leaf in spaces.observations]
         self.observation_bytes = sum(dtype.itemsize * math.prod(shape) for dtype, shape in entries)
         numbers = model.memory_size + 4 * (spaces.reals + sum(spaces.branches)) + 16 * streams
-        # Updating the normaliser takes two more copies of the vectors.
+        # Updating the normaliser takes three more copies of the vectors, as float64.
         self.check_fits(
-            "A rollout", self.observation_bytes + 8 * model.inputs.vector_width + 4 * numbers
+            "A rollout", self.observation_bytes + 24 * model.inputs.vector_width + 4 * numbers
         )
 
         self.observations = [self.zeros(*shape, dtype=dtype) for dtype, shape in entries]

@@ -47,19 +47,7 @@ class AlgoSettings(Plain, frozen=True):
     noise_correlation: Fraction
     schedule: dict[str, Schedule]
 
-    def horizon_for(self, copies: int, reals: int) -> int:
-        if self.horizon != "auto":
-            return self.horizon
-        return max(32, 2048 * action_breadth(reals) // copies)
-
-    def gamma_for(self, time_limit: int | None, reals: int) -> float:
-        """Far past a short time limit, values would rest on nothing but each other."""
-        if self.gamma != "auto":
-            return self.gamma
-        # A shorter view leaves less noise in the advantages, which a broad action needs.
-        largest = math.pow(self.largest_gammas[reals > 0], math.sqrt(action_breadth(reals)))
-        return min(largest, 1 - 1 / max(10, time_limit or math.inf))
-
     def __post_init__(self) -> None:
-        for name in set(self.schedule) - set(self.scheduled):
+        if unknown := sorted(set(self.schedule) - set(self.scheduled)):
+            name = unknown[0]
             raise ValueError(f"algo.{name} takes no schedule. {suggestion(name, self.scheduled)}")

@@ -34,6 +34,14 @@ Best = Annotated[
     bool, typer.Option("--best", help="Use the run's best checkpoint, not its newest.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value and nothing else.")]
+Sample = Annotated[
+    bool | None,
+    typer.Option(
+        "--sample/--greedy",
+        help="Sample actions, or take the likeliest. Default: as the checkpoint says.",
+        show_default=False,
+    ),
+]
 Trust = Annotated[
     bool, typer.Option("--trust", help="Run the code that a checkpoint from elsewhere names.")
 ]
@@ -124,9 +132,7 @@ def evaluate(
     overrides: Overrides = None,
     episodes: Annotated[int, typer.Option(min=1, help="How many episodes to play.")] = 20,
     seed: Annotated[int, typer.Option(min=0, help="Episode i is seeded with this plus i.")] = 0,
-    sample: Annotated[
-        bool, typer.Option("--sample", help="Sample actions, not the greedy ones.")
-    ] = False,
+    sample: Sample = None,
     best: Best = False,
     json: Json = False,
     video: Annotated[
@@ -164,6 +170,7 @@ def export(
     format: Annotated[
         Format | None, typer.Option(help="Default: the output's suffix, or onnx.")
     ] = None,
+    sample: Sample = None,
     best: Best = False,
     trust: Trust = False,
 ) -> None:
@@ -175,7 +182,7 @@ def export(
     """
     from rlctl.cli.exporting import export_policy
 
-    export_policy(path, output, format and format.value, best, trust)
+    export_policy(path, output, format and format.value, best, trust, sample)
 
 
 @app.command()

@@ -72,7 +72,9 @@ def _table(result: Evaluation) -> Table:
     table.add_column(style="dim")
     first, last = result.seed, result.seed + count - 1
     seeds = f"seeds {first} to {last}" if count > 1 else f"seed {first}"
-    table.add_row("episodes", f"{count:,} ({result.mode}), {seeds}")
+    table.add_row("checkpoint", f"step {result.step:,}")
+    repeats = f", of which {result.distinct:,} differ" if result.distinct < count else ""
+    table.add_row("episodes", f"{count:,} ({result.mode}), {seeds}{repeats}")
     table.add_row("mean return", number(result.mean_return), style="bold")
     if count > 1:
         low, high = result.ci95

@@ -1,5 +1,6 @@
 """Evaluates a saved run, as `rlctl eval` does."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -19,9 +20,13 @@ from rlctl.deploy.video import check_video, filming
 from rlctl.envs.games import Plan
 from rlctl.envs.probe import probe
 from rlctl.envs.settings import EnvSettings
+from rlctl.envs.surroundings import running_env_code
 from rlctl.errors import UsageError
 from rlctl.runs import trust as signatures
+from rlctl.runs import variables
 from rlctl.runs.checkpoint import Checkpoint
+from rlctl.runs.display import notify
+from rlctl.runs.env_files import describe_edits, with_folder
 from rlctl.schema import Count, Plain, checked, overridden
 
 MOST_EPISODES = 1_000_000
@@ -34,7 +39,7 @@ class Conditions(Plain, frozen=True):
 
     env: EnvSettings
     device: str
-    engine: Literal["auto", "eager"]
+    engine: Literal["auto", "eager", "check"]
     threads: Count | Literal["auto"]
 
 
@@ -43,7 +48,7 @@ def evaluate(
     episodes: int = 20,
     *,
     seed: int = 0,
-    sample: bool = False,
+    sample: bool | None = None,
     best: bool = False,
     trust: bool = False,
     overrides: Mapping[str, Any] | None = None,
@@ -51,35 +56,41 @@ def evaluate(
     record: str | Path | None = None,
     watchers: Sequence[Watcher] = (),
 ) -> Evaluation:
-    """Plays `episodes` episodes. `overrides` changes the env, as in {"env.kwargs.g": 12}."""
+    """Plays `episodes` episodes. `overrides` changes the env, as in {"env.kwargs.g": 12}.
+
+    With `sample` left out, the policy acts in the mode that the checkpoint stores.
+    """
     if not (1 <= episodes <= MOST_EPISODES and 0 <= seed <= LARGEST_SEED):
         raise UsageError(f"Play 1 to {MOST_EPISODES:,} episodes, with a seed from 0 to 2**62.")
     if video:
         check_video(Path(video))
     if record:
         check_writable(Path(record), ".npz")
-    model, checkpoint = load_model(Path(path), best, trust)
-    conditions = _conditions(checkpoint, overrides or {}, trust)
-    settings = conditions.env
-    engine, cores = choose_engine(model, conditions.device, conditions.engine), machine.cores()
-    spaces = probe(settings)
-    checkpoint.spaces.check_same(spaces, "training")
-
-    recorder, plan = Recorder(), Plan(seed, episodes, render=bool(video))
-    watchers = [*watchers, recorder] if record else list(watchers)
-    with ExitStack() as stack:
+    with variables.restored(Path(path), trust), ExitStack() as stack:
+        model, checkpoint = load_model(Path(path), best, trust)
+        conditions = _conditions(checkpoint, overrides or {}, trust)
+        settings = conditions.env
+        engine, cores = choose_engine(model, conditions.device, conditions.engine), machine.cores()
+        recorder, plan = Recorder(), Plan(seed, episodes, render=bool(video), records=bool(record))
+        watchers = [*watchers, recorder] if record else list(watchers)
+        video = video and Path(video).absolute()  # the env may work in another folder
+        stack.enter_context(running_env_code(settings))
+        evaluates = checkpoint.config["eval"].get("every") != 0
+        findings = probe(settings, evaluates=evaluates, render=bool(video))
+        stack.enter_context(closing(findings))
+        checkpoint.spaces.check_same(findings.spaces, "training")
+        for notice in filter(None, [findings.choice, describe_edits(checkpoint, settings)]):
+            notify(notice)
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(choose_threads(model, engine, conditions.threads, cores))
-        evaluator = Evaluator(
-            model.to(engine.device), settings, spaces, plan, engine, sample=sample, cores=cores
-        )
+        evaluator = Evaluator(model.to(engine.device), settings, findings, plan, engine, cores)
         stack.enter_context(closing(evaluator))
         if video:
             watchers.append(stack.enter_context(filming(Path(video), evaluator.envs, settings)))
-        result = evaluator.run(watchers)
+        result = evaluator.run(checkpoint.mode_for(sample), watchers)
     if record:
-        recorder.save(Path(record), Policy(model.cpu(), checkpoint.config))
-    return result
+        recorder.save(Path(record), Policy(model.cpu(), checkpoint))
+    return dataclasses.replace(result, step=checkpoint.step)
 
 
 def _conditions(checkpoint: Checkpoint, overrides: Mapping[str, Any], trust: bool) -> Conditions:
@@ -90,10 +101,12 @@ def _conditions(checkpoint: Checkpoint, overrides: Mapping[str, Any], trust: boo
                 f"{key} has no effect on an evaluation. You can change the env, as in "
                 "env.kwargs.g=12, or the device, engine or threads."
             )
+    if saved["engine"] == "check":
+        saved["engine"] = "auto"  # the same numbers, sooner
     gpu = int(saved["device"].partition(":")[2] or 0)
     if saved["device"] != "cpu" and gpu >= torch.cuda.device_count():
         saved["device"] = "auto"  # trained on another machine
-    conditions = checked(overridden(saved, overrides), Conditions)
+    conditions = checked(overridden(saved, with_folder(checkpoint, overrides, trust)), Conditions)
     env = replace(conditions.env, heuristic=None)
     stored = checked(saved["env"], EnvSettings, "env").code
     signatures.check(checkpoint, [name for name in env.code if name in stored], trust)

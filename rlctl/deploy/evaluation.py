@@ -1,10 +1,9 @@
 """Plays seeded episodes in parallel, and sums them up in raw reward."""
 
-import random
 import statistics
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,14 +14,16 @@ from msgspec.structs import replace
 from rlctl.deploy.player import Player, noise_generator
 from rlctl.engine import Engine
 from rlctl.envs.board import Board
+from rlctl.envs.findings import Findings
 from rlctl.envs.games import Plan
-from rlctl.envs.group import seed_global_generators
-from rlctl.envs.seat import EnvMistake, Episode
+from rlctl.envs.seat import Episode
 from rlctl.envs.settings import EnvSettings
-from rlctl.envs.spaces import Spaces
+from rlctl.envs.surroundings import own_global_generators
+from rlctl.envs.values import EnvMistake
 from rlctl.envs.vector import GymnasiumEnvs
 from rlctl.errors import RlctlError
 from rlctl.nets.model import Model
+from rlctl.runs.checkpoint import Mode
 from rlctl.runs.intervals import mean_interval
 
 # Rounding can vary with the batch's size and physics amplifies it, so the size never varies,
@@ -40,8 +41,10 @@ class Evaluation:
     returns: list[float]
     lengths: list[int]
     seed: int
-    mode: str
+    mode: Mode
     cut: int  # how many episodes met evaluation's cap on steps
+    distinct: int  # how many differed from all earlier ones, in an observation or the return
+    step: int | None = None  # of the checkpoint that played
 
     @property
     def mean_return(self) -> float:
@@ -53,7 +56,8 @@ class Evaluation:
 
     @property
     def ci95(self) -> tuple[float, float]:
-        return mean_interval(self.returns)
+        """An episode that repeats another is no further evidence, and does not narrow it."""
+        return mean_interval(self.returns, self.distinct)
 
     def as_json(self) -> dict[str, Any]:
         summary = {name: getattr(self, name) for name in ("mean_return", "std_return", "ci95")}
@@ -65,40 +69,64 @@ def episode_index(board: Board, episode: Episode) -> int:
     return episode.number * board.envs + episode.slot // board.spaces.agents
 
 
+class Fingerprints:
+    """Keeps a checksum of all that each slot sees in its episode."""
+
+    def __init__(self, board: Board) -> None:
+        self.board, self.running = board, [0] * board.slots
+        self.rows = [
+            (slot, array[slot : slot + 1].data)
+            for array in board.observations
+            for slot in range(board.slots)
+        ]
+
+    def take_in(self) -> None:
+        running, active = self.running, self.board.active.tolist()
+        for slot, row in self.rows:
+            if active[slot]:
+                running[slot] = zlib.crc32(row, running[slot])
+
+    def pop(self, episode: Episode) -> tuple[int, float]:
+        checksum, self.running[episode.slot] = self.running[episode.slot], 0
+        return checksum, episode.score
+
+
 class Evaluator:
-    """Keeps its envs between evaluations."""
+    """Plays the same episodes on each call, on envs that start over each time."""
 
     def __init__(
         self,
         model: Model,
         settings: EnvSettings,
-        spaces: Spaces,
+        findings: Findings,
         plan: Plan,
         engine: Engine,
-        *,
-        sample: bool = False,
-        cores: int = 1,
+        cores: int,
     ) -> None:
-        self.plan, self.sample = plan, sample
-        copies = min(settings.num_envs, BATCH, plan.episodes or BATCH)
-        with _own_global_generators():
-            self.envs = GymnasiumEnvs(replace(settings, num_envs=copies), spaces, plan, cores)
-        memory = torch.zeros(BATCH * spaces.agents, model.actor_memory, device=engine.device)
-        generator = noise_generator(plan.seed) if sample else None
-        self.player = Player(model, self.envs.board, engine, memory, generator)
+        self.model, self.plan, self.engine = model, plan, engine
+        most = 1 if findings.arrangement == "alone" else BATCH
+        copies = min(settings.num_envs, most, plan.episodes or most)
+        with own_global_generators():
+            self.envs = GymnasiumEnvs(replace(settings, num_envs=copies), findings, plan, cores)
+        rows = BATCH * findings.spaces.agents
+        self.memory = torch.zeros(rows, model.actor_memory, device=engine.device)
+        engine.pin(self.envs.board.memory)
+        self.players: dict[Mode, Player] = {}
 
-    def run(self, watchers: Sequence[Watcher] = ()) -> Evaluation:
-        board = self.envs.board
+    def run(self, mode: Mode, watchers: Sequence[Watcher] = ()) -> Evaluation:
+        board, fingerprints = self.envs.board, Fingerprints(self.envs.board)
         played: dict[int, list[Episode]] = defaultdict(list)
+        seen: dict[int, list[tuple[int, float]]] = defaultdict(list)
         lengths: dict[int, int] = {}
-        with _own_global_generators():
-            seed_global_generators(self.plan.seed)
-            for finished in self._steps():
+        with own_global_generators():
+            for finished in self._steps(self._player(mode)):
                 for episode in finished:
                     index = episode_index(board, episode)
                     played[index].append(episode)
+                    seen[index].append(fingerprints.pop(episode))
                     # An agent's own length falls short if it joined late.
                     lengths[index] = int(board.tick[0] - board.began[index % board.envs])
+                fingerprints.take_in()
                 for watch in watchers:
                     watch(self.envs, finished)
         episodes = [played[index] for index in sorted(played)]
@@ -106,23 +134,34 @@ class Evaluator:
             returns=[sum(e.score for e in each) / len({e.slot for e in each}) for each in episodes],
             lengths=[lengths[index] for index in sorted(played)],
             seed=self.plan.seed,
-            mode="sample" if self.sample else "greedy",
+            mode=mode,
             cut=sum(any(e.cut for e in each) for each in episodes),
+            distinct=len({tuple(each) for each in seen.values()}),
         )
 
-    def _steps(self) -> Iterator[Sequence[Episode]]:
-        envs, board = self.envs, self.envs.board
-        board.episode[:], steps = 0, 0
+    def _player(self, mode: Mode) -> Player:
+        generator = noise_generator(self.plan.seed) if mode == "sample" else None
+        if mode not in self.players:
+            self.players[mode] = Player(
+                self.model, self.envs.board, self.engine, self.memory, generator
+            )
+        self.players[mode].generator = generator
+        return self.players[mode]
+
+    def _steps(self, player: Player) -> Iterator[Sequence[Episode]]:
+        envs, board, steps = self.envs, self.envs.board, 0
         try:
+            envs.start_over()
             envs.begin()
             yield []
             # A step with no agent active may be the pause between two episodes.
             while np.count_nonzero(board.active) or self._episodes_remain():
-                self.player.act()
+                player.act()
                 steps += 1
                 yield envs.step()
         except EnvMistake as mistake:
-            raise RlctlError(f"At step {steps:,} of an evaluation: {mistake}.") from None
+            name = envs.settings.id
+            raise RlctlError(f"{name}, at step {steps:,} of an evaluation: {mistake}.") from None
 
     def _episodes_remain(self) -> bool:
         board = self.envs.board
@@ -131,14 +170,3 @@ class Evaluator:
 
     def close(self) -> None:
         self.envs.close()
-
-
-@contextmanager
-def _own_global_generators() -> Iterator[None]:
-    """An env that draws from the global generators must not carry evaluation into training."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
-    try:
-        yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)  # noqa: NPY002

@@ -1,10 +1,11 @@
-"""Exports the greedy policy to ONNX or torch.export, and keeps the file only if it agrees."""
+"""Exports a policy to ONNX or torch.export, and keeps the file only if it agrees."""
 
 import json
 import logging
 import warnings
+import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import torch
 from torch import nn
 
 from rlctl.deploy.export_check import Run, check_export, plausible_inputs
-from rlctl.deploy.greedy import GreedyPolicy
+from rlctl.deploy.exported import ExportedPolicy
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import Array
 from rlctl.imports import require
@@ -23,12 +24,15 @@ from rlctl.runs.files import replacing, writing
 from rlctl.schema import checked
 
 
-def export(model: Model, checkpoint: Checkpoint, file: Path, kind: str) -> dict[str, Any]:
+def export(
+    model: Model, checkpoint: Checkpoint, file: Path, kind: str, sample: bool | None = None
+) -> dict[str, Any]:
     """Writes `file`, and returns the description that is also its metadata."""
     if kind == "onnx":
         for module in ("onnx", "onnxscript", "onnxruntime"):
             require(module, extra="onnx", purpose="Exporting to ONNX")
-    policy = GreedyPolicy(model).eval()
+    mode = checkpoint.mode_for(sample)
+    policy = ExportedPolicy(model, samples=mode == "sample").eval()
     example = plausible_inputs(policy, 2, np.random.default_rng(0))  # 1 would be taken as fixed
     env = checked(checkpoint.config["env"], EnvSettings, "env")
     description = {
@@ -36,6 +40,7 @@ def export(model: Model, checkpoint: Checkpoint, file: Path, kind: str) -> dict[
         "outputs": _described(_runner(policy, policy)(example)),
         "env": env.id.rpartition(".py:")[2],
         "step": checkpoint.step,
+        "mode": mode,
         "preprocessing": _outside_steps(env),
     }
     with _quiet(), writing(file), replacing(file) as draft:
@@ -50,7 +55,21 @@ def export(model: Model, checkpoint: Checkpoint, file: Path, kind: str) -> dict[
     return description
 
 
-def _write_onnx(program: Any, policy: GreedyPolicy, file: Path, metadata: str) -> Run:
+def stored_description(file: Path) -> dict[str, Any]:
+    """The description in an exported file, or nothing if the file is not one."""
+    with suppress(Exception):  # it may be any file at all
+        if zipfile.is_zipfile(file):
+            with zipfile.ZipFile(file) as archive:
+                (name,) = (name for name in archive.namelist() if name.endswith("/rlctl.json"))
+                return dict(json.loads(archive.read(name)))
+        import onnx
+
+        metadata = {each.key: each.value for each in onnx.load(file, "protobuf").metadata_props}
+        return dict(json.loads(metadata["rlctl"]))
+    return {}
+
+
+def _write_onnx(program: Any, policy: ExportedPolicy, file: Path, metadata: str) -> Run:
     import onnxruntime
 
     names = {"input_names": policy.input_names, "output_names": policy.output_names}
@@ -65,7 +84,7 @@ def _write_onnx(program: Any, policy: GreedyPolicy, file: Path, metadata: str) -
     return lambda inputs: dict(zip(outputs, session.run(outputs, inputs), strict=True))
 
 
-def _write_pt2(program: Any, policy: GreedyPolicy, file: Path, metadata: str) -> Run:
+def _write_pt2(program: Any, policy: ExportedPolicy, file: Path, metadata: str) -> Run:
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)
     with file.open("wb") as opened:
@@ -74,7 +93,7 @@ def _write_pt2(program: Any, policy: GreedyPolicy, file: Path, metadata: str) ->
         return _runner(torch.export.load(opened).module(), policy)
 
 
-def _runner(module: nn.Module, policy: GreedyPolicy) -> Run:
+def _runner(module: nn.Module, policy: ExportedPolicy) -> Run:
     def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
         outputs = module(*map(torch.from_numpy, inputs.values()))
         arrays = [each.numpy() for each in (outputs if isinstance(outputs, tuple) else [outputs])]
@@ -94,10 +113,14 @@ def _outside_steps(env: EnvSettings) -> list[str]:
     """What was done to the env in training, innermost first, and must be done around the file."""
     steps = []
     if env.is_atari:
-        steps.append(
-            f"make the game with frameskip=1, wrap it in AtariPreprocessing(frame_skip="
-            f"{env.repeats}, screen_size={env.atari_size}), and hold FIRE for a frame after a reset"
-        )
+        colour = ", grayscale_obs=False" if env.kwargs.get("obs_type") == "rgb" else ""
+        steps += [
+            "make the game with frameskip=1",
+            "end each reset with a frame of FIRE, if the game has it, and then no-ops, up to a "
+            "random total of at most 29 frames",
+            f"wrap that in AtariPreprocessing(noop_max=0, frame_skip={env.repeats}, "
+            f"screen_size={env.atari_size}{colour})",
+        ]
     for name, arguments in env.wrapper_calls:
         listed = ", ".join(f"{key}={value!r}" for key, value in arguments.items())
         steps.append(f"wrap the env in {name.rpartition(':')[2]}({listed})")

@@ -1,16 +1,17 @@
 """Runs an exported file against the model, on made-up inputs, so that no env is needed."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from rlctl.deploy.greedy import GreedyPolicy
+from rlctl.deploy.exported import ExportedPolicy
 from rlctl.deploy.scoring import encode_actions
 from rlctl.envs.spaces import Array, Leaf
 from rlctl.errors import RlctlError
-from rlctl.nets.distributions import Distribution
+from rlctl.nets.distributions import FORBIDDEN, Distribution
 from rlctl.nets.inputs import Image, Vector
 from rlctl.nets.model import Model
 
@@ -18,43 +19,73 @@ Run = Callable[[Mapping[str, Array]], Mapping[str, Array]]
 CHECKED_BATCHES = (1, 7, 64)
 # How far rounding may move a log-probability, or a real action whose bounds are -1 and 1.
 SLACK = 1e-4
+SAMPLED_BATCH, STANDARD_ERRORS = 512, 7  # chance alone would not stray so far
 
 
-def check_export(policy: GreedyPolicy, exported: Run) -> None:
+def check_export(policy: ExportedPolicy, exported: Run) -> None:
     generator = np.random.default_rng(0)
-    for size in CHECKED_BATCHES:
+    for size in (*CHECKED_BATCHES, SAMPLED_BATCH) if policy.samples else CHECKED_BATCHES:
         inputs = plausible_inputs(policy, size, generator)
-        for name in _wrong_outputs(policy, inputs, exported(inputs)):
-            raise RlctlError(f"The exported {name} differs from the policy's, so no file was kept.")
+        if wrong := list(_wrong_outputs(policy, inputs, exported(inputs))):
+            raise RlctlError(
+                f"The exported {wrong[0]} differs from the policy's, so no file was kept."
+            )
 
 
 def _wrong_outputs(
-    policy: GreedyPolicy, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
+    policy: ExportedPolicy, inputs: Mapping[str, Array], outputs: Mapping[str, Array]
 ) -> Iterator[str]:
-    """Rounding may tip a near tie either way, so an action need only be one that it could give."""
     model = policy.model
     distribution, memory = policy.distribution(*map(torch.from_numpy, inputs.values()))
-    greedy = distribution.act(None)
-    slack = SLACK * greedy.real.abs().clamp(min=1)
-    lows, bests, highs = (
-        [part.numpy() for part in model.codec.decode(greedy._replace(real=real))]
-        for real in (greedy.real - slack, greedy.real, greedy.real + slack)
-    )
+    noise = policy.noise(len(distribution.mean)) if policy.samples else None
+    ours = [part.numpy() for part in model.codec.decode(distribution.act(noise))]
+    agrees = _is_sampled_alike if policy.samples else _is_greedy
     for position, leaf in enumerate(model.spaces.actions):
-        got, best = outputs[leaf.name("action")], bests[position]
-        if (got.shape, got.dtype) != (best.shape, best.dtype):
-            agrees = False
-        elif leaf.discrete:
-            swapped = [got if each is best else each for each in bests]
-            agrees = _is_as_likely(model, distribution, swapped, bests)
-        else:
-            agrees = bool(np.all((lows[position] <= got) & (got <= highs[position])))
-        if not agrees:
+        got, own = outputs[leaf.name("action")], ours[position]
+        theirs = [got if each is own else each for each in ours]
+        fits = (got.shape, got.dtype) == (own.shape, own.dtype)
+        if not (fits and agrees(model, distribution, theirs, ours, position)):
             yield leaf.name("action")
     if memory is not None:
         got = outputs["next_memory"]
         if got.shape != memory.shape or not np.allclose(got, memory.numpy(), SLACK, SLACK):
             yield "next_memory"
+
+
+def _is_greedy(
+    model: Model, distribution: Distribution, theirs: list[Array], ours: list[Array], position: int
+) -> bool:
+    """Rounding may tip a near tie either way, so an action need only be one that it could give."""
+    if model.spaces.actions[position].discrete:
+        return _is_as_likely(model, distribution, theirs, ours)
+    greedy = distribution.act(None)
+    slack = SLACK * greedy.real.abs().clamp(min=1)
+    low, high = (
+        model.codec.decode(greedy._replace(real=real))[position].numpy()
+        for real in (greedy.real - slack, greedy.real + slack)
+    )
+    return bool(np.all((low <= theirs[position]) & (theirs[position] <= high)))
+
+
+def _is_sampled_alike(
+    model: Model, distribution: Distribution, theirs: list[Array], ours: list[Array], _: int
+) -> bool:
+    """Whether they are legal and, in a large batch, as large and as likely as ours on average."""
+    try:
+        actions = [encode_actions(model, each) for each in (theirs, ours)]
+    except ValueError:  # a choice that does not exist
+        return False
+    log_probs = [distribution.log_prob_parts(action) for action in actions]
+    if not (log_probs[0] > FORBIDDEN / 2).all():
+        return False
+    figures = [
+        torch.cat([*action, each], 1) for action, each in zip(actions, log_probs, strict=True)
+    ]
+    differences = figures[0] - figures[1]
+    if len(differences) < SAMPLED_BATCH:
+        return True
+    error = differences.std(0) / math.sqrt(len(differences))
+    return bool((differences.mean(0).abs() <= STANDARD_ERRORS * error + SLACK).all())
 
 
 def _is_as_likely(
@@ -70,7 +101,7 @@ def _is_as_likely(
 
 
 def plausible_inputs(
-    policy: GreedyPolicy, size: int, generator: np.random.Generator
+    policy: ExportedPolicy, size: int, generator: np.random.Generator
 ) -> dict[str, Array]:
     model, spaces = policy.model, policy.model.spaces
     inputs = [
@@ -93,10 +124,13 @@ def _observations(
     shape = (size, leaf.size)
     if not isinstance(reader, Vector | Image):
         return np.asarray(generator.integers(leaf.choices, size=shape) + np.array(leaf.low))
-    mean = reader.scale.mean
-    noise = generator.normal(0, reader.scale.spread().sqrt().numpy(), shape)
+    mean, sd = reader.scale.mean, reader.scale.sd()
+    sd = sd.repeat(len(mean) // len(sd))
     if isinstance(reader, Image):
-        mean = mean[reader.flat(torch.arange(leaf.size))[0].argsort()]  # in the env's own layout
+        order = reader.flat(torch.arange(leaf.size))[0].argsort()  # to the env's own layout
+        mean, sd = mean[order], sd[order]
+    noise = generator.normal(0, sd.numpy(), shape)
+    if isinstance(reader, Image):
         # Dense noise all looks alike to an encoder, so some rows get a few strong specks.
         density = generator.random((size, 1)) ** 4
         noise *= (generator.random(shape) < density) / np.sqrt(density)

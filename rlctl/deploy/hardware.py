@@ -1,26 +1,36 @@
 """Picks the device, the engine, the threads and the precision, by fixed rules."""
 
 import re
+from collections.abc import Callable
 from typing import Literal
 
 import torch
 
-from rlctl.engine import Engine
+from rlctl.engine import Check, Engine, jit
 from rlctl.engine.threads import openmp
 from rlctl.errors import UsageError
 from rlctl.nets.model import Model
+from rlctl.runs import display
 
 # Past these sizes the arithmetic outweighs torch's overhead, and more threads pay.
 MANY_PIXELS = 4096
 MANY_WEIGHTS = 200_000
 
 
-def choose_engine(model: Model, device: str, engine: str) -> Engine:
+def choose_engine(
+    model: Model, device: str, engine: str, notify: Callable[[str], None] = display.notify
+) -> Engine:
+    """It is checked against eager torch throughout for `engine=check`, and else for users' code."""
+    has_own_encoder = any(":" in image.encoder for image in model.inputs.images)
+    check: Check = "always" if engine == "check" else "start" if has_own_encoder else "off"
     if device == "auto":
         device = "cuda" if model.inputs.images and torch.cuda.is_available() else "cpu"
     if device == "cpu":
-        native = engine == "auto" and _suits_native(model)
-        return Engine("native" if native else "eager")
+        native = engine != "eager" and _suits_native(model)
+        if native and not jit.is_allowed():
+            notify(jit.DENIED)
+            native = False
+        return Engine("native" if native else "eager", check=check, notify=notify)
     cuda = re.fullmatch(r"cuda(?::(\d+))?", device)
     if not cuda:
         raise UsageError(f"device={device} is not supported. Use auto, cpu, cuda or cuda:N.")
@@ -30,7 +40,8 @@ def choose_engine(model: Model, device: str, engine: str) -> Engine:
     torch.cuda.set_device(index)
     torch.backends.cudnn.deterministic = True
     torch.backends.cudnn.allow_tf32 = False  # float32 must mean the same as on a CPU
-    return Engine("cuda-graph" if engine == "auto" else "eager", torch.device("cuda", index))
+    gpu = torch.device("cuda", index)
+    return Engine("eager" if engine == "eager" else "cuda-graph", gpu, check, notify)
 
 
 def choose_threads(model: Model, engine: Engine, threads: int | Literal["auto"], cores: int) -> int:

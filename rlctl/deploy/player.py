@@ -1,6 +1,7 @@
 """Answers a board's observations with actions."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -64,10 +65,9 @@ class Player:
     ) -> None:
         self.model, self.board, self.memory, self.generator = model, board, memory, generator
         self.noise = draw_noise(np.random.default_rng(0), board.spaces, len(memory))
-        engine.pin(board.memory)
         # Copies from unpinned memory cannot be part of a CUDA graph.
         if generator and engine.kind == "cuda-graph":
-            engine = Engine("eager", engine.device)
+            engine = replace(engine, kind="eager")
         self._act = engine.capture_reply(self._choose)
 
     def act(self) -> None:

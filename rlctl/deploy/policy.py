@@ -1,6 +1,5 @@
 """A trained policy, for use from Python."""
 
-import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,15 +13,16 @@ from rlctl.deploy.player import Player, noise_generator, read_board
 from rlctl.deploy.saved import load_model
 from rlctl.deploy.scoring import Scores, encode_actions, score
 from rlctl.envs.board import Board
-from rlctl.envs.seat import EnvMistake, View
 from rlctl.envs.spaces import MASK_KEY, action_at
+from rlctl.envs.values import EnvMistake, has_shape
+from rlctl.envs.view import View
 from rlctl.nets.model import Model, Output
+from rlctl.runs.checkpoint import Checkpoint
 
 
 def load(path: str | Path, *, best: bool = False, trust: bool = False) -> "Policy":
     """Loads a run folder's newest or `best` checkpoint, or a checkpoint file. No env is needed."""
-    model, checkpoint = load_model(Path(path), best, trust)
-    return Policy(model, checkpoint.config)
+    return Policy(*load_model(Path(path), best, trust))
 
 
 class Policy:
@@ -31,15 +31,18 @@ class Policy:
     Where the run stacked observations, pass either the newest one or the whole stack.
     """
 
-    def __init__(self, model: Model, config: Mapping[str, Any]) -> None:
-        self.model, self.config = model, config
+    def __init__(self, model: Model, checkpoint: Checkpoint) -> None:
+        self.model, self.config = model, checkpoint.config
+        self.step, self.mode = checkpoint.step, checkpoint.mode
         # A policy that never met a mask can still obey one.
         mask = model.spaces.mask or ("info" if model.spaces.branches else None)
         self._spaces = replace(model.spaces, agents=1, mask=mask)
-        self._engine = choose_engine(model, "cpu", config["engine"])
+        engine = "eager" if self.config["engine"] == "eager" else "auto"
+        self._engine = choose_engine(model, "cpu", engine)
         self._board = Board(self._spaces, envs=1, streams=1)
         self._board.active[0] = True
         self._view, self._first = View(self._board, 0), self._board.first.data
+        self._whole_view = View(self._board, 0, takes_stacks=True)
         self._memory = torch.zeros(1, model.memory_size)
         self._generator = noise_generator(None)
         self._players: dict[bool, Player] = {}
@@ -51,8 +54,13 @@ class Policy:
         if seed is not None:
             self._generator.bit_generator.state = noise_generator(seed).bit_generator.state
 
-    def act(self, observation: Any, mask: Any = None, sample: bool = False) -> Any:
-        """The most likely legal action, or a sampled one. Memory moves on by a step."""
+    def act(self, observation: Any, mask: Any = None, sample: bool | None = None) -> Any:
+        """The most likely legal action, or a sampled one. Memory moves on by a step.
+
+        With `sample` left out, it follows `mode`, which training chose.
+        """
+        if sample is None:
+            sample = self.mode == "sample"
         if sample not in self._players:
             generator = self._generator if sample else None
             player = Player(self.model, self._board, self._engine, self._memory, generator)
@@ -88,19 +96,22 @@ class Policy:
         spaces, whole = self._spaces, True
         for leaf in spaces.observations:
             shape = np.shape(leaf.pick(observation))
-            if _fits(shape, leaf.shape):
+            if has_shape(shape, leaf.shape):
                 continue
-            if spaces.stack == 1 or not _fits(shape, leaf.shape[1:]):
+            if spaces.stack == 1 or not has_shape(shape, leaf.shape[1:]):
                 raise ValueError(f"{leaf.name('obs')} has the shape {shape}, not {leaf.shape}.")
             whole = False  # one observation, which is ours to stack
         if spaces.mask:
             self._show_mask(observation, mask, choosing)
         elif mask is not None:
             raise ValueError("This policy has no discrete actions to mask.")
-        self._view.write_observation(observation, whole or bool(self._first[0]))
+        try:
+            view = self._whole_view if whole else self._view
+            view.write_observation(observation, bool(self._first[0]))
+        except EnvMistake as mistake:
+            raise ValueError(f"The observation is unusable: {mistake}.") from None
         if fault := self._board.fault():
-            field = fault.partition("gave ")[2]
-            raise ValueError(f"An observation holds NaN, infinity or a stray value: {field}.")
+            raise ValueError(f"An observation holds NaN, infinity or a stray value: {fault.value}.")
 
     def _show_mask(self, observation: Any, mask: Any, choosing: bool) -> None:
         if mask is None and (source := self.model.spaces.mask):
@@ -111,7 +122,3 @@ class Policy:
             self._view.write_mask(mask, final=not choosing)
         except EnvMistake as mistake:
             raise ValueError(f"The mask is unusable: {mistake}.") from None
-
-
-def _fits(shape: tuple[int, ...], expected: tuple[int, ...]) -> bool:
-    return shape == expected or math.prod(shape) == math.prod(expected) == 1

@@ -87,7 +87,10 @@ def _run_through(model: Model, episode: Mapping[str, Any], steps: int) -> tuple[
     )
     masks = None
     if spaces.mask or MASK_KEY in episode:
-        masks = _column(episode, MASK_KEY, "bool", (sum(spaces.branches),), steps, steps + 1)
+        flags = _column(episode, MASK_KEY, "float32", (sum(spaces.branches),), steps, steps + 1)
+        masks = flags.bool()
+        if (masks != flags).any():
+            raise ValueError(f"The episode's {MASK_KEY} must hold only 0 and 1, or booleans.")
     memory = torch.zeros(1, model.memory_size) if model.memory_size else None
     values, log_probs = [], []
     for rows in torch.arange(min(map(len, seen))).split(SCORED_AT_ONCE):

@@ -16,6 +16,7 @@ from rlctl.engine.program import Program
 from rlctl.engine.recording import record
 from rlctl.engine.rewrites import REWRITES
 
+Check = Literal["off", "start", "always"]
 NATIVE = Backend(partial(record, rewrites=REWRITES), lambda _, recording: Program(recording))
 
 
@@ -37,7 +38,7 @@ class Engine:
 
     kind: Literal["eager", "native", "cuda-graph"] = "eager"
     device: torch.device = torch.device("cpu")  # noqa: RUF009
-    check: Literal["off", "start", "always"] = "start"
+    check: Check = "start"
     notify: Callable[[str], None] = _warn
     _said: set[str] = field(default_factory=set, repr=False, compare=False, kw_only=True)
 
@@ -79,10 +80,7 @@ class Engine:
         if self.kind == "eager":
             return function
         if self.kind == "native" and not jit.is_allowed():
-            self._say_once(
-                "Everything runs on eager torch, which is slower, because this system denies the "
-                "executable memory that the native engine needs."
-            )
+            self._say_once(jit.DENIED)
             return function
         backend = NATIVE if self.kind == "native" else cuda_graphs.backend()
         try:

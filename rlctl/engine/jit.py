@@ -10,6 +10,11 @@ import llvmlite.binding as llvm
 from rlctl.engine.ir import Function
 from rlctl.engine.kernels import Kernel
 
+DENIED = (
+    "Everything runs on eager torch, which is slower, because this system denies the executable "
+    "memory that the native engine needs."
+)
+
 _addresses: dict[Kernel, int] = {}
 _numbers = count()
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from rlctl.envs import atari
 from rlctl.envs.board import Board
+from rlctl.envs.findings import Findings
 from rlctl.envs.games import SEEDS, Plan
 from rlctl.envs.seat import Episode
 from rlctl.envs.settings import EnvSettings
@@ -16,13 +17,13 @@ from rlctl.errors import UsageError
 from rlctl.imports import require
 
 
-def open_envs(settings: EnvSettings, spaces: Spaces, seed: int, cores: int) -> VectorEnv:
+def open_envs(settings: EnvSettings, findings: Findings, seed: int, cores: int) -> VectorEnv:
     """The training envs, on the back end that suits the settings."""
     if settings.backend == "envpool":
-        return EnvPoolEnvs(settings, spaces, seed, cores)
+        return EnvPoolEnvs(settings, findings.spaces, seed, cores)
     if atari.can_thread(settings):
-        return AtariEnvs(settings, spaces, seed, cores)
-    return GymnasiumEnvs(settings, spaces, Plan(seed), cores)
+        return AtariEnvs(settings, findings.spaces, seed, cores)
+    return GymnasiumEnvs(settings, findings, Plan(seed), cores)
 
 
 class BatchedEnvs(VectorEnv):
@@ -78,10 +79,10 @@ class BatchedEnvs(VectorEnv):
     def state_dict(self) -> State:
         return {"tick": int(self.board.tick[0])}
 
-    def load_state_dict(self, state: State) -> str:
+    def load_state_dict(self, state: State, *, same_task: bool = True) -> str:
         self.board.tick[0] = state["tick"]
         self.begin()
-        return f"{self.library} cannot save its games, so they restart"
+        return f"{self.library} cannot save its games, so it goes on from new episodes"
 
     def close(self) -> None:
         if self.envs is not None:

@@ -2,13 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rlctl.envs.spaces import Array, Spaces
 
 Allocate = Callable[[int], Any]
+
+
+class Fault(NamedTuple):
+    copy: int
+    value: str  # as in "obs[2] = nan"
 
 
 class Board:
@@ -48,22 +53,25 @@ class Board:
         def since(start: int) -> Array:
             return np.empty(0, np.uint8) if memory is None else memory[start : self._size]
 
-        def observed(floats: bool) -> dict[int, Array]:
+        def observed(*dtypes: str) -> dict[int, Array]:
             return {
                 position: array(leaf.stored_dtype, *leaf.shape)
                 for position, leaf in enumerate(self.spaces.observations)
-                if (leaf.stored_dtype == "float32") == floats
+                if leaf.stored_dtype in dtypes
             }
 
-        # Related arrays are neighbours, so that one call checks, clears or logs them all.
-        observations = observed(floats=True)
+        # Related arrays are neighbours, so that one call checks or clears them all.
+        observations = observed("float32")
         start = self._size
         self.reward = array("float32", streams)
         self.floats = since(0).view(np.float32)
         self.terminated = array("bool")  # nothing follows the last action: its value is 0
         self.first = array("bool")  # this observation begins an episode
         self.events = since(start)
-        observations |= observed(floats=False)
+        start = self._size
+        observations |= observed("float64")
+        self.doubles = since(start).view(np.float64)
+        observations |= observed("uint8", "int64")
         self.observations = [observations[position] for position in sorted(observations)]
         self.mask = array("bool", self.spaces.mask_size)
         self.active = array("bool")  # an action is wanted
@@ -74,25 +82,23 @@ class Board:
         self.began = array("int64", rows=self.envs)  # the tick at which it began
         self.tick = array("int64", rows=1)
         self.reported = array("bool", rows=streams - 1)  # has this stream been in any `info`?
-        start = self._size
         self.actions = [array(leaf.dtype, *leaf.shape) for leaf in self.spaces.actions]
-        self.action_bytes = since(start)
 
-    def fault(self, streams: Sequence[str] = ("reward",)) -> str | None:
+    def fault(self, streams: Sequence[str] = ("reward",)) -> Fault | None:
         """Names the first number that is NaN, infinite or not a value of its discrete space."""
         for leaf, rows, low, count in self._discrete:
             outside = (rows - low).view(np.uint64) >= count  # what is too low wraps around
             if np.count_nonzero(outside):
                 for slot, column in np.argwhere(outside & self.active[:, None]).tolist():
-                    return (
-                        f"copy {slot // self.spaces.agents} gave {leaf.name('obs')} = "
-                        f"{rows[slot, column]}, outside {low[column]} to {leaf.high[column]:g}"
-                    )
-        if math.isfinite(np.vdot(self.floats, self.floats)):
+                    value = f"{leaf.name('obs')} = {rows[slot, column]}"
+                    bounds = f"{low[column]} to {leaf.high[column]:g}"
+                    return Fault(slot // self.spaces.agents, f"{value}, outside {bounds}")
+        doubles = np.vdot(self.doubles, self.doubles) if len(self.doubles) else 0
+        if math.isfinite(np.vdot(self.floats, self.floats)) and math.isfinite(doubles):
             return None
         names = [*streams, *(leaf.name("obs") for leaf in self.spaces.observations)]
         for name, array in zip(names, [*self.reward.T, *self.observations], strict=True):
             for slot, *index in np.argwhere(~np.isfinite(array)).tolist():
-                field = f"{name}{index or ''}"
-                return f"copy {slot // self.spaces.agents} gave {field} = {array[slot][*index]}"
+                value = f"{name}{index or ''} = {array[slot][*index]}"
+                return Fault(slot // self.spaces.agents, value)
         return None

@@ -9,14 +9,18 @@ from typing import Any
 from gymnasium.wrappers import TimeLimit
 
 from rlctl import imports
+from rlctl.envs import atari
+from rlctl.envs.attributes import Changes
 from rlctl.envs.board import Board
-from rlctl.envs.making import is_team, make_env, needs_rebuilding
+from rlctl.envs.instance import Instance
+from rlctl.envs.making import is_team
 from rlctl.envs.seat import Episode, Seat, mask_method
 from rlctl.envs.settings import EnvSettings
-from rlctl.schema import Plain
+from rlctl.schema import Plain, Whole
 
 SEEDS = 2**31
 EVALUATION_CAP = 10_000
+SHORTEST_ANCHOR_GAP, LONGEST_ANCHOR_GAP = 64, 2000  # in ticks
 
 
 class Plan(Plain, frozen=True):
@@ -25,6 +29,7 @@ class Plan(Plain, frozen=True):
     seed: int
     episodes: int | None = None
     render: bool = False  # the first copy only
+    records: bool = False  # the observations that follow true ends are wanted
 
     def seed_for(self, copy: int, copies: int, number: int) -> int | None:
         if self.episodes is None:
@@ -35,46 +40,83 @@ class Plan(Plain, frozen=True):
         return self.seed + episode if episode < self.episodes else None
 
 
+class Anchor(Plain, frozen=True):
+    """The start of an episode, with the env's attributes just before it. A replay begins here."""
+
+    copy: Whole
+    tick: Whole
+    episode: Whole
+    changes: Changes | None  # None for a new env
+
+
 class Game(ABC):
     def __init__(
         self,
-        env: Any,
+        instance: Instance,
         settings: EnvSettings,
         plan: Plan,
         board: Board,
         copy: int,
-        finished: list[Episode],
+        reply: list[Episode | Anchor],
     ) -> None:
-        self.env, self.plan, self.board, self.copy = env, plan, board, copy
+        self.instance, self.plan, self.board, self.copy = instance, plan, board, copy
+        self.reply = reply
         self.training = plan.episodes is None
         slots = range(copy * board.spaces.agents, (copy + 1) * board.spaces.agents)
-        self.seats = [Seat(board, slot, list(settings.all_streams), finished) for slot in slots]
+        self.seats = [Seat(board, slot, list(settings.all_streams), reply) for slot in slots]
         self.repeats = range(1 if settings.is_atari else settings.repeats)  # ALE repeats by itself
-        self.rebuild = needs_rebuilding(settings, env)
-        self.make = partial(make_env, settings, render=plan.render and copy == 0)
         guided = self.training and settings.heuristic
         self.heuristic = imports.load(guided) if guided else None
         self.heuristic_seeds = settings.heuristic_chance * SEEDS
-        own_limit = getattr(getattr(env, "spec", None), "max_episode_steps", None)
-        self.capped = not (self.training or own_limit or settings.max_steps or settings.is_atari)
+        own_limit = getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
+        has_limit = own_limit or settings.max_steps or atari.has_frame_limit(settings)
+        self.capped = not (self.training or has_limit)
         self.limit = settings.max_steps or (EVALUATION_CAP if self.capped else sys.maxsize)
         self.elapsed = 0
         self.over = False
+        self.next_anchor = 0  # the tick from which one is due
+
+    @property
+    def env(self) -> Any:
+        return self.instance.env
 
     def begin(self, number: int) -> None:
-        """Starts the episode of that number. All that happens in it follows from its seed."""
-        self.board.episode[self.copy], self.board.began[self.copy] = number, self.board.tick[0]
+        """Starts the episode of that number. It follows from its seed and the env's attributes."""
+        tick = int(self.board.tick[0])
+        self.board.episode[self.copy], self.board.began[self.copy] = number, tick
         seed = self.plan.seed_for(self.copy, self.board.envs, number)
         self.over, self.elapsed = seed is None, 0
         if seed is None:
             return
-        if self.rebuild:
-            self.env.close()
-            self.env = self.make()
         for seat in self.seats:
             self.board.active[seat.slot] = False
             seat.heuristic = self.heuristic if seed < self.heuristic_seeds else None
+        if self.training and tick >= self.next_anchor:
+            self._reset_with_anchor(seed, tick, number)
+        else:
+            self.reset(seed)
+
+    def _reset_with_anchor(self, seed: int, tick: int, number: int) -> None:
+        """Anchors come further apart where they cost more, so they take a small share of time."""
+        before = self.instance.attributes
+        changes = before.changes() if before else None
         self.reset(seed)
+        attributes = self.instance.attributes
+        if attributes and attributes.holders:
+            self.reply.append(Anchor(self.copy, tick, number, changes))
+            gap = max(SHORTEST_ANCHOR_GAP, 2 * attributes.items)
+            self.next_anchor = tick + min(gap, LONGEST_ANCHOR_GAP)
+        else:
+            self.next_anchor = sys.maxsize  # every episode's start serves as one
+
+    def begin_anew(self, number: int) -> None:
+        """Starts an episode that does not follow on from the last."""
+        self.next_anchor = 0
+        self.begin(number)
+
+    def restore(self, changes: Changes) -> None:
+        first_seed = self.plan.seed_for(self.copy, self.board.envs, 0) if self.training else 0
+        self.instance.restore(changes, first_seed or 0)
 
     def begin_next(self) -> None:
         self.begin(int(self.board.episode[self.copy]) + 1)
@@ -90,13 +132,14 @@ class SoloGame(Game):
     """A Gymnasium env."""
 
     def reset(self, seed: int) -> None:
+        first = self.instance.reset(seed)
         if self.board.spaces.mask == "method":
             self.seats[0].ask_mask = mask_method(self.env)
         self.env_step = self.env.step
         if type(self.env) is TimeLimit and self.env.spec:  # we count steps anyway: skip its call
             self.env_step = self.env.env.step
             self.limit = min(self.limit, self.env.spec.max_episode_steps or self.limit)
-        self.seats[0].join(*self.env.reset(seed=seed))
+        self.seats[0].join(*first)
 
     def step(self) -> None:
         if self.over:
@@ -116,9 +159,12 @@ class SoloGame(Game):
         seat.leave(info, terminated=terminated, cut=self.capped and not (terminated or truncated))
         if terminated and self.training:
             self.begin_next()
-        else:
+            return
+        self.over = True
+        if not terminated:
             seat.show(observation, info, final=True)
-            self.over = True
+        elif self.plan.records:
+            seat.show_ending(observation, info)
 
 
 class AtariGame(SoloGame):
@@ -136,9 +182,9 @@ class TeamGame(Game):
     """A PettingZoo parallel env, whose agents may join and leave."""
 
     def reset(self, seed: int) -> None:
+        observations, infos = self.instance.reset(seed)
         self.seat_of = dict(zip(self.env.possible_agents, self.seats, strict=True))
         self.playing: dict[Any, Seat] = {}
-        observations, infos = self.env.reset(seed=seed)
         self._admit(self.env.agents, observations, infos)
 
     def step(self) -> None:
@@ -185,9 +231,7 @@ class TeamGame(Game):
                 seat.join(observations[agent], infos.get(agent, {}))
 
 
-def make_game(
-    settings: EnvSettings, plan: Plan, board: Board, copy: int, finished: list[Episode]
-) -> Game:
-    env = make_env(settings, render=plan.render and copy == 0)
-    kind = TeamGame if is_team(env) else AtariGame if settings.is_atari else SoloGame
-    return kind(env, settings, plan, board, copy, finished)
+def make_game(instance: Instance, settings: EnvSettings, *rest: Any) -> Game:
+    """The kind of game that suits the env. It takes `Game`'s arguments."""
+    kind = TeamGame if is_team(instance.env) else AtariGame if settings.is_atari else SoloGame
+    return kind(instance, settings, *rest)

@@ -4,42 +4,69 @@ import copy
 import inspect
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
 from rlctl import imports
-from rlctl.envs import atari
+from rlctl.envs import atari, contract
+from rlctl.envs.atari_ids import names_atari_game
 from rlctl.envs.settings import EnvSettings
 from rlctl.errors import UsageError, suggestion
+
+# Where wrappers keep other things than Gymnasium envs, in PettingZoo and Stable-Baselines3.
+INNER_ENVS = ("env", "aec_env", "venv")
 
 
 def make_env(settings: EnvSettings, *, render: bool = False) -> Any:
     settings = copy.deepcopy(settings)  # an env may change a list that it is given
     kwargs = settings.kwargs | ({"render_mode": "rgb_array"} if render else {})
-    source, _, name = settings.id.rpartition(":")
-    module = imports.load_module(source) if source else None
-    if settings.is_atari:
+    module, name = env_module(settings), settings.id.rpartition(":")[2]
+    if names_atari_game(settings.id):
         ale = imports.require("ale_py", extra="atari", purpose=name)
         with _blaming("env.kwargs", ale.AtariEnv, (), kwargs | {"game": name}):
             env = atari.make_single(settings, kwargs)
     elif module and (hasattr(module, name) or not _is_registered(name)):
         factory = imports.load(settings.id)
         with _blaming("env.kwargs", factory, (), kwargs):
-            env = factory(**kwargs)
+            env = factory(**_with_tuples(factory, kwargs))
         if settings.max_steps and settings.wrappers and isinstance(env, gymnasium.Env):
             env = gymnasium.wrappers.TimeLimit(env, settings.max_steps)  # some wrappers read it
     else:
         env = _make_registered(name, kwargs, settings.max_steps)
     for wrapper, arguments in settings.wrapper_calls:
         reference = f"gymnasium.wrappers:{wrapper}" if wrapper.isidentifier() else wrapper
-        wrap = imports.load(reference)
-        with _blaming("env.wrappers", wrap, (env,), arguments):
-            env = wrap(env, **arguments)
+        env = _wrapped(env, imports.load(reference), arguments)
+    try:
+        contract.check_env(layers(env), settings.id)
+    except UsageError:
+        with suppress(Exception):  # it may have started a simulator, or not be an env at all
+            env.close()
+        raise
     return env
+
+
+def env_module(settings: EnvSettings) -> ModuleType | None:
+    """Imports the module that the env's id names, if it names one."""
+    source = settings.id.rpartition(":")[0]
+    return imports.load_module(source) if source else None
+
+
+def layers(env: Any) -> list[Any]:
+    """The env's wrappers, outermost first, then the env itself and any envs that it holds."""
+    found = [env]
+    for layer in found:
+        for name, value in getattr(layer, "__dict__", {}).items():
+            is_env = isinstance(value, gymnasium.Env) or (
+                name in INNER_ENVS and hasattr(value, "step")
+            )
+            if is_env and not any(value is each for each in found):
+                found.append(value)
+    return found
 
 
 def is_team(env: Any) -> bool:
@@ -61,8 +88,6 @@ def _is_registered(name: str) -> bool:
 
 
 def _make_registered(name: str, kwargs: dict[str, Any], max_steps: int | None) -> Any:
-    if name.startswith("ALE/"):
-        imports.require("ale_py", extra="atari", purpose=name)
     if name.endswith(".py"):
         raise UsageError(f"Name the env's class or factory too: env={name}:MyEnv")
     versions = [spec for spec in gymnasium.registry.values() if spec.name == name]
@@ -78,11 +103,34 @@ def _make_registered(name: str, kwargs: dict[str, Any], max_steps: int | None) -
         entry = spec.entry_point
         factory = load_env_creator(entry) if isinstance(entry, str) else entry
         with _blaming("env.kwargs", factory, (), spec.kwargs | kwargs):
-            return gymnasium.make(bare, **kwargs | limit)
+            return gymnasium.make(bare, **_with_tuples(factory, kwargs) | limit)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         if family := re.match(r"gymnasium\.envs\.(box2d|mujoco)", str(spec.entry_point)):
             raise imports.missing_extra(name, family[1]) from None
         raise UsageError(f"{name} cannot be made: {error}") from None
+
+
+def _wrapped(env: Any, wrap: Any, arguments: dict[str, Any]) -> Any:
+    try:
+        with _blaming("env.wrappers", wrap, (env,), arguments):
+            return wrap(env, **_with_tuples(wrap, arguments))
+    except (AssertionError, TypeError, ValueError, gymnasium.error.Error) as error:
+        if not wrap.__module__.startswith("gymnasium."):
+            raise  # a fault in the user's own wrapper, which gets its traceback
+        reason = str(error) or "it does not fit this env or these arguments"
+        raise UsageError(f"env.wrappers: {wrap.__name__} cannot be applied: {reason}") from None
+
+
+def _with_tuples(factory: Any, kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Gives a tuple to each parameter that is annotated as one, since configs have only lists."""
+    lists = [name for name, value in kwargs.items() if isinstance(value, list)]
+    parameters = inspect.signature(factory).parameters if lists else {}
+    tuples = {}
+    for name in (name for name in lists if name in parameters):
+        annotation = str(parameters[name].annotation).lower()
+        if "tuple" in annotation and not re.search("list|sequence", annotation):
+            tuples[name] = tuple(kwargs[name])
+    return kwargs | tuples
 
 
 @contextmanager
@@ -106,5 +154,9 @@ def _blaming(key: str, factory: Any, args: tuple[Any, ...], kwargs: Any) -> Iter
             raise UsageError(f"{key}: {name} has no argument {wrong}. {hint}") from None
         required = [each for each in known if known[each] is inspect.Parameter.empty]
         if lacking := [each for each in required if each not in kwargs]:
-            raise UsageError(f"{name} needs {' and '.join(lacking)}, set in {key}.") from None
+            raise UsageError(
+                f"{name} needs {' and '.join(lacking)}, set in {key}. For what a config cannot "
+                f"hold, such as a table, write a factory function that makes it and returns the "
+                f"{name}, and name that as file.py:function."
+            ) from None
         raise

@@ -1,111 +1,96 @@
-"""Tries an env once, to learn its spaces and masks and to refuse what cannot be trained."""
+"""Tries an env before a run, to learn its spaces and behaviour and to refuse what cannot work."""
 
-import inspect
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack
+from dataclasses import replace as replace_field
 from typing import Any
 
-import gymnasium
-import numpy as np
 from msgspec.structs import replace
 
 from rlctl import imports
-from rlctl.envs.making import is_team, make_env
+from rlctl.envs import contract
+from rlctl.envs.atari_ids import names_atari_game
+from rlctl.envs.behaviour import examine
+from rlctl.envs.board import Board
+from rlctl.envs.findings import Findings
+from rlctl.envs.instance import Instance
+from rlctl.envs.making import is_team
 from rlctl.envs.seat import mask_method
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import MASK_KEY, Spaces, describe
+from rlctl.envs.surroundings import own_global_generators
+from rlctl.envs.values import EnvMistake
+from rlctl.envs.view import View
 from rlctl.errors import UsageError
 
-OLD_API = (
-    "{} follows the old Gym API. Import gymnasium in place of gym; let reset(seed=None, "
-    "options=None) return (observation, info), and step return (observation, reward, terminated, "
-    "truncated, info)."
-)
 
-
-def probe(settings: EnvSettings) -> Spaces:
+def probe(settings: EnvSettings, *, evaluates: bool = True, render: bool = False) -> Findings:
+    """The caller closes the findings, which may hold the env that was tried."""
     if settings.heuristic:
         imports.load(settings.heuristic)
-    try:
-        env = make_env(settings)
-    except ModuleNotFoundError as error:
-        if error.name == "gym":
-            raise UsageError(OLD_API.format(settings.id)) from None
-        raise
-    _check_api(env, settings.id)
-    with closing(env):
-        first = env.reset(seed=0)
-        if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], Mapping)):
-            raise UsageError(OLD_API.format(settings.id))
-        return (_probe_team if is_team(env) else _probe_solo)(env, settings, *first)
+    with own_global_generators(), ExitStack() as stack:
+        try:
+            instance = Instance(settings, render=render)
+        except ModuleNotFoundError as error:
+            if error.name == "gym":
+                raise contract.old_api(settings.id) from None
+            raise
+        stack.callback(instance.close)
+        first = instance.reset(seed=0)
+        contract.check_reset(first, settings.id)
+        find_spaces = _team_spaces if is_team(instance.env) else _solo_spaces
+        spaces = find_spaces(instance.env, settings, *first)
+        if (
+            names_atari_game(settings.id) and not settings.wrappers
+        ):  # ALE is known, and slow to seed
+            return Findings(spaces, repeats=True)
+        findings = examine(settings, spaces, instance, second=evaluates or settings.num_envs > 1)
+        # Only an env in this process can be filmed.
+        if findings.arrangement == "alone" or (findings.arrangement == "apart" and render):
+            instance.restore({}, first_seed=0)
+            stack.pop_all()
+            return replace_field(findings, instance=instance)
+        return findings
 
 
-def _check_api(env: Any, name: str) -> None:
-    if hasattr(env, "agent_iter"):
-        raise UsageError(
-            f"{name} is a turn-based (AEC) PettingZoo env, and rlctl needs agents that act at "
-            "once. Name its parallel_env, or wrap it in pettingzoo.utils.aec_to_parallel."
-        )
-    for needed in ("reset", "step", "close", "observation_space", "action_space"):
-        if not hasattr(env, needed):
-            raise UsageError(f"{name} is not a Gymnasium or PettingZoo env: it has no {needed}.")
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        raise UsageError(f"{name} is a vector env. Name a single env, and set env.num_envs.")
-    takes = inspect.signature(getattr(env, "unwrapped", env).reset).parameters.values()
-    seedable = any(each.name == "seed" or each.kind == each.VAR_KEYWORD for each in takes)
-    if not seedable or type(env.action_space).__module__.startswith("gym."):
-        raise UsageError(OLD_API.format(name))
-
-
-def _probe_solo(env: Any, settings: EnvSettings, observation: Any, info: Any) -> Spaces:
+def _solo_spaces(env: Any, settings: EnvSettings, observation: Any, info: Any) -> Spaces:
     spaces = describe(env.observation_space, env.action_space, settings.frames, settings.drop)
-    _check_shapes(spaces, observation)
+    _check_observation(spaces, observation, settings.id)
     spaces = _with_mask(spaces, env, observation, info)
     if not spaces.mask:  # with a mask, a random action may be an illegal one
         env.action_space.seed(0)
         outcome = env.step(env.action_space.sample())
-        if len(outcome) != 5:
-            raise UsageError(OLD_API.format(settings.id))
-        if not isinstance(outcome[4], Mapping):
-            raise UsageError(f"{settings.id}: step must return a dict as its info, if only {{}}.")
+        contract.check_step(outcome, settings.id)
         spaces = _with_mask(spaces, env, outcome[0], outcome[4])
     return spaces
 
 
-def _probe_team(env: Any, settings: EnvSettings, observations: Any, infos: Any) -> Spaces:
+def _team_spaces(env: Any, settings: EnvSettings, observations: Any, infos: Any) -> Spaces:
     agents = list(env.possible_agents)
     spaces, *others = (
         describe(env.observation_space(a), env.action_space(a), settings.frames, settings.drop)
         for a in agents
     )
     for agent, other in zip(agents[1:], others, strict=True):
-        try:
-            spaces.check_same(other, f"agent {agents[0]}")
-        except UsageError as error:
-            difference = str(error).split(". Use")[0]
+        if difference := spaces.difference_from(other, f"agent {agents[0]}"):
             raise UsageError(
                 f"One policy is shared by all agents, but for {agent}, {difference}. Pad them to "
                 "one space, as SuperSuit's pad_observations_v0 and pad_action_space_v0 do."
-            ) from None
+            )
     spaces = replace(spaces, agents=len(agents))
     for agent in list(env.agents)[:1]:
-        _check_shapes(spaces, observations[agent])
+        _check_observation(spaces, observations[agent], settings.id)
         spaces = _with_mask(spaces, env, observations[agent], infos.get(agent, {}))
     return spaces
 
 
-def _check_shapes(spaces: Spaces, observation: Any) -> None:
-    for leaf in spaces.observations:
-        expected = leaf.shape[1:] if spaces.stack > 1 else leaf.shape
-        try:
-            shape = np.shape(leaf.pick(observation))
-        except (KeyError, IndexError, TypeError):
-            raise UsageError(f"The env's observation lacks {leaf.name('obs')}.") from None
-        if shape != expected and not np.prod(shape) == np.prod(expected) == 1:
-            raise UsageError(
-                f"The env gave {leaf.name('obs')} the shape {shape}, but its observation_space "
-                f"says {expected}. Make the two agree."
-            )
+def _check_observation(spaces: Spaces, observation: Any, name: str) -> None:
+    try:
+        View(Board(spaces, envs=1, streams=1), 0).write_observation(observation, first=True)
+    except EnvMistake as mistake:
+        raise UsageError(
+            f"{name}, on its first reset: {mistake}. Make the observation and its space agree."
+        ) from None
 
 
 def _with_mask(spaces: Spaces, env: Any, observation: Any, info: Any) -> Spaces:

@@ -1,10 +1,12 @@
 """The `env` settings, explained in conf/config.yaml."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 from msgspec.structs import replace
 
+from rlctl.envs.atari_ids import names_atari_game
 from rlctl.imports import anchored
 from rlctl.schema import Count, Finite, Fraction, Plain
 
@@ -17,6 +19,7 @@ class Stream(Plain, frozen=True):
 class EnvSettings(Plain, frozen=True):
     id: str
     kwargs: dict[str, Any]
+    folder: str | None
     wrappers: list[str | dict[str, Any]]
     num_envs: Annotated[int, Meta(ge=1, le=65_536)]
     workers: Annotated[int, Meta(ge=0, le=1024)] | Literal["auto"]
@@ -34,9 +37,7 @@ class EnvSettings(Plain, frozen=True):
 
     @property
     def is_atari(self) -> bool:
-        name = self.id.removeprefix("ale_py:")
-        has_screen = self.kwargs.get("obs_type") != "ram"
-        return has_screen and (name.startswith("ALE/") or "NoFrameskip-v" in name)
+        return names_atari_game(self.id) and self.kwargs.get("obs_type") != "ram"
 
     @property
     def frames(self) -> int:
@@ -75,6 +76,7 @@ class EnvSettings(Plain, frozen=True):
         return replace(
             self,
             id=anchored(self.id),
+            folder=str(Path(self.folder or "").expanduser().resolve()),
             heuristic=self.heuristic and anchored(self.heuristic),
             wrappers=[{"_target_": anchored(name), **args} for name, args in self.wrapper_calls],
         )

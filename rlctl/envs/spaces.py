@@ -43,8 +43,12 @@ class Leaf(Plain, frozen=True):
 
     @property
     def stored_dtype(self) -> str:
-        """How an observation is kept. Images stay bytes."""
-        return "int64" if self.discrete else "uint8" if self.dtype == "uint8" else "float32"
+        """How an observation is kept. Images stay bytes, and wide numbers are not rounded."""
+        if self.discrete:
+            return "int64"
+        if self.dtype == "uint8":
+            return "uint8"
+        return "float32" if np.can_cast(self.dtype, np.float32) else "float64"
 
     def name(self, prefix: str) -> str:
         return f"{prefix}.{self.key}" if self.path else prefix
@@ -84,6 +88,11 @@ class Spaces(Plain, frozen=True):
 
     def check_same(self, other: "Spaces", whose: str) -> None:
         """Refuses an env that a policy trained on these spaces cannot play."""
+        if difference := self.difference_from(other, whose):
+            raise UsageError(f"{difference}. Use an env with the same spaces.")
+
+    def difference_from(self, other: "Spaces", whose: str) -> str | None:
+        """The first way in which `other` differs from these spaces, which are `whose`."""
 
         def entries(spaces: Spaces) -> dict[str, Any]:
             seen = {
@@ -99,19 +108,21 @@ class Spaces(Plain, frozen=True):
         old, new = entries(self), entries(other)
         for name in old | new:
             if old.get(name) != new.get(name):
-                raise UsageError(
+                return (
                     f"{name} is {new.get(name, 'absent')} in this env, but was "
-                    f"{old.get(name, 'absent')} in {whose}. Use an env with the same spaces."
+                    f"{old.get(name, 'absent')} in {whose}"
                 )
         if self.actions != other.actions or list(old) != list(new):
-            raise UsageError(f"The action bounds or the entries' order differ from {whose}.")
+            return f"action bounds or the entries' order differ from those in {whose}"
+        return None
 
 
 def describe(observation: Any, action: Any, stack: int, drop: Collection[str]) -> Spaces:
     """Flattens two Gymnasium spaces. Masks and agents are left for the caller to fill in."""
     found = list(_walk(observation))
     parts = {".".join(map(str, p[:n])) for p, _, _ in found for n in range(1, len(p) + 1)}
-    for key in set(drop) - parts:
+    if unknown := sorted(set(drop) - parts):
+        key = unknown[0]
         raise UsageError(f"env.drop: the observation has no entry {key}. {suggestion(key, parts)}")
     seen, left_out = [], []
     for path, in_tuple, space in found:
@@ -143,9 +154,9 @@ def nest(leaves: Sequence[Leaf], values: Sequence[Any], depth: int = 0) -> Any:
 
 
 def action_at(leaves: Sequence[Leaf], arrays: Sequence[Array], row: int) -> Any:
-    """One row of batched actions, as a new value in the env's own space."""
+    """One row of batched actions, as a new value of the type that the space's `sample` gives."""
     values = [
-        array.item(row) if leaf.discrete and not leaf.shape else array[row, ...].copy()
+        array[row] if leaf.discrete and not leaf.shape else array[row, ...].copy()
         for leaf, array in zip(leaves, arrays, strict=True)
     ]
     return nest(leaves, values)

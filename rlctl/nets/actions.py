@@ -1,18 +1,27 @@
 """Converts between the model's actions and the env's own, in its units, shapes and dtypes."""
 
+import math
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from rlctl.envs.spaces import Leaf
 from rlctl.nets.distributions import Action
 
-NO_BOUND = 1e9  # envs often write "unbounded" as their dtype's largest number
+
+def no_bound(dtype: str) -> float:
+    """The size from which a bound means "none": envs often write their dtype's largest number."""
+    kind = np.dtype(dtype)
+    if kind.itemsize < 4:  # all of such a range is often meant, as in 0 to 255
+        return math.inf
+    # float32's limit is common in float64 spaces too.
+    return 1e38 if kind.kind == "f" else 0.99 * np.iinfo(kind).max
 
 
 def is_bounded(leaf: Leaf) -> bool:
-    return max(map(abs, leaf.low + leaf.high)) < NO_BOUND
+    return max(map(abs, leaf.low + leaf.high)) < no_bound(leaf.dtype)
 
 
 class LeafCodec(nn.Module):
@@ -26,9 +35,12 @@ class LeafCodec(nn.Module):
         self.leaf, self.dtype = leaf, getattr(torch, leaf.dtype)
         self.whole = not self.dtype.is_floating_point
         low, high = (torch.tensor(bound, dtype=torch.float64) for bound in (leaf.low, leaf.high))
+        has_low, has_high = (bound.abs() < no_bound(leaf.dtype) for bound in (low, high))
         if self.whole:  # doubles hold these exactly
-            low, high = low.clamp(min=-(2**53)), high.clamp(max=2**53)
-        has_low, has_high = low.abs() < NO_BOUND, high.abs() < NO_BOUND
+            low, high = (
+                low.where(has_low, low.clamp(min=-(2**53))),
+                high.where(has_high, high.clamp(max=2**53)),
+            )
         open_centre = torch.where(has_low, low + 1, torch.where(has_high, high - 1, 0))
         centre = torch.where(has_low & has_high, (low + high) / 2, open_centre)
         radius = torch.where(has_low & has_high, (high - low + self.whole) / 2, 1)

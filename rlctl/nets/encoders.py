@@ -2,13 +2,17 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
 
-from rlctl.nets.layers import Dense
+from rlctl.errors import UsageError
+from rlctl.nets.layers import Conv, Dense
 
 Shape = tuple[int, int, int]
+# The channels, kernel and stride of each convolution.
+STRIDED = {"atari": [(32, 8, 4), (64, 4, 2), (64, 3, 1)], "simple_cnn": [(16, 8, 4), (32, 4, 2)]}
 
 
 class TooSmall(ValueError):
@@ -17,12 +21,12 @@ class TooSmall(ValueError):
 
 def atari(shape: Shape, same_padding: bool) -> nn.Module:
     """Mnih et al. (2015)."""
-    return _strided(shape, [(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512, same_padding)
+    return _strided(shape, STRIDED["atari"], 512, same_padding)
 
 
 def simple_cnn(shape: Shape, same_padding: bool) -> nn.Module:
     """Mnih et al. (2013)."""
-    return _strided(shape, [(16, 8, 4), (32, 4, 2)], 256, same_padding)
+    return _strided(shape, STRIDED["simple_cnn"], 256, same_padding)
 
 
 def resnet(shape: Shape, same_padding: bool) -> nn.Module:
@@ -30,7 +34,7 @@ def resnet(shape: Shape, same_padding: bool) -> nn.Module:
     channels, *sides = shape
     layers: list[nn.Module] = []
     for width in (16, 32, 32):
-        layers += [nn.Conv2d(channels, width, 3, padding=1), nn.MaxPool2d(3, stride=2, padding=1)]
+        layers += [Conv(channels, width, 3, padding=1), nn.MaxPool2d(3, stride=2, padding=1)]
         layers += [Residual(width), Residual(width)]
         channels, sides = width, [math.ceil(side / 2) for side in sides]
     head = Dense(channels * math.prod(sides), 256, gain=0.1)  # the residual sums grow large
@@ -47,8 +51,8 @@ ENCODERS: dict[str, Callable[[Shape, bool], nn.Module]] = {
 class Residual(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
-        self.first = nn.Conv2d(channels, channels, 3, padding=1)
-        self.second = nn.Conv2d(channels, channels, 3, padding=1)
+        self.first = Conv(channels, channels, 3, padding=1)
+        self.second = Conv(channels, channels, 3, padding=1)
 
     def forward(self, x: Tensor) -> Tensor:
         change: Tensor = self.second(self.first(x.relu()).relu())
@@ -75,12 +79,49 @@ def _strided(
             sides = [side + total for side, total in zip(sides, extra, strict=True)]
         if min(sides) < kernel:
             raise TooSmall
-        layers += [nn.Conv2d(channels, width, kernel, stride), nn.ReLU(inplace=True)]
+        layers += [Conv(channels, width, kernel, stride), nn.ReLU(inplace=True)]
         channels, sides = width, [(side - kernel) // stride + 1 for side in sides]
     dense = Dense(channels * math.prod(sides), outputs)
     return nn.Sequential(*layers, FlattenPixels(), dense, nn.ReLU())
 
 
+def remainder_padding(encoder: str, side: int) -> int:
+    """The fewest pixels to add to a side so that no unpadded convolution skips its last ones."""
+    window, stride = 1, 1  # of one output of the last convolution, in the image's pixels
+    for _, kernel, step in STRIDED.get(encoder, []):
+        window, stride = window + (kernel - 1) * stride, stride * step
+    return (window - side) % stride if side >= window else 0
+
+
+class OwnEncoder(nn.Module):
+    """Runs a user's module as given: on contiguous images, and in its own modes while it trains."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+        self.given_modes = [(part, part.training) for part in module.modules()]
+
+    def train(self, mode: bool = True) -> Self:
+        """A part that came in evaluation mode, such as a frozen backbone, stays in it."""
+        self.training = mode
+        for part, given in self.given_modes:
+            part.training = mode and given
+        return self
+
+    def forward(self, image: Tensor) -> Tensor:
+        encoded: Tensor = self.module(image.contiguous())
+        return encoded
+
+
 def width_of(encoder: nn.Module, shape: Shape) -> int:
+    """How many numbers the encoder gives for one image."""
+    if isinstance(encoder, nn.Sequential):  # one of ours, which ends in a dense layer and a ReLU
+        return len(cast(Dense, encoder[-2]).bias)
     with torch.no_grad():
-        return int(encoder(torch.zeros(1, *shape)).shape[1])
+        encoded = encoder.eval()(torch.zeros(2, *shape))
+    if not isinstance(encoded, Tensor) or encoded.ndim != 2 or len(encoded) != 2:
+        found = list(encoded.shape) if isinstance(encoded, Tensor) else type(encoded).__name__
+        raise UsageError(
+            f"An encoder must give [batch, features]. For a batch of 2, it gave {found}."
+        )
+    return encoded.shape[1]

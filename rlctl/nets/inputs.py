@@ -1,7 +1,7 @@
-"""Decides how each observation entry is read, and turns raw entries into floats."""
+"""Turns raw observation entries into the standardised floats that a network reads."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from rlctl import imports
 from rlctl.envs.spaces import Leaf, Spaces
-from rlctl.errors import UsageError, suggestion
-from rlctl.nets.encoders import ENCODERS, Shape, TooSmall
-from rlctl.nets.normalisers import ObservationScale, PixelScale
-from rlctl.nets.settings import NetworkSettings
+from rlctl.errors import UsageError
+from rlctl.nets.encoders import ENCODERS, OwnEncoder, Shape, TooSmall
+from rlctl.nets.normalisers import ObservationScale
+from rlctl.nets.settings import Reading, Scaling
 
 LOUDNESS = 128  # beside images, the vector entries weigh at least as much as this many numbers
-IMAGE_STRIDE = 17  # statistics take every so-manyth image; a prime visits every env copy
+IMAGE_STRIDE = 17  # statistics take every so-manyth image; a prime visits every env
 
 
 class Features(NamedTuple):
@@ -25,14 +25,14 @@ class Features(NamedTuple):
 
 
 class Vector(nn.Module):
-    def __init__(self, leaf: Leaf) -> None:
+    def __init__(self, leaf: Leaf, scaling: Scaling) -> None:
         super().__init__()
         self.width = leaf.size
-        self.scale = ObservationScale(leaf.size)
+        self.scale = ObservationScale(leaf.size, scaling)
         self.description = "normalised"
 
     def flat(self, entry: Tensor) -> Tensor:
-        return entry.reshape(-1, self.width).float()
+        return entry.reshape(-1, self.width)
 
     def forward(self, entry: Tensor) -> Tensor:
         return self.scale.forward(self.flat(entry))
@@ -60,58 +60,62 @@ class OneHot(nn.Module):
 
 
 class Image(nn.Module):
-    def __init__(self, leaf: Leaf, stack: int, encoder: str, settings: NetworkSettings) -> None:
+    def __init__(self, leaf: Leaf, stack: int, reading: Reading, scaling: Scaling) -> None:
         super().__init__()
-        self.name, self.key = leaf.name("obs"), leaf.key
-        self.encoder, self.same_padding = encoder, settings.same_padding
-        frame = _frame_shape(leaf, stack)
-        if leaf.discrete or len(frame) not in (2, 3):
-            raise UsageError(f"{self.name} is {leaf}, not an image, so {encoder} cannot read it.")
-        self.channels_last = _has_channels_last(frame, settings)
+        self.name, self.key, self.reading = leaf.name("obs"), leaf.key, reading
+        self.encoder = reading.encoder
+        frame = frame_shape(leaf, stack)
         count = leaf.size // math.prod(frame)
         self.frames = (count, *frame) if len(frame) == 3 else (count, 1, *frame)
-        height, width = frame[:2] if self.channels_last else frame[-2:]
-        self.shape: Shape = (leaf.size // (height * width), height, width)
-        self.scale = PixelScale(leaf.size, leaf.high[0] - leaf.low[0] if _is_bounded(leaf) else 0)
-        layout = "hwc" if self.channels_last else "chw"
-        self.description = encoder if len(frame) == 2 else f"{encoder}, read as {layout}"
+        self.sides = frame[:2] if reading.channels_last else frame[-2:]
+        (height, width), (below, right) = self.sides, reading.padding
+        self.shape: Shape = (leaf.size // (height * width), height + below, width + right)
+        self.scale = ObservationScale(leaf.size, scaling)
+        layout = "hwc" if reading.channels_last else "chw"
+        self.description = self.encoder if len(frame) == 2 else f"{self.encoder}, read as {layout}"
 
-    def make_encoder(self) -> nn.Module:
-        make = imports.load(self.encoder) if ":" in self.encoder else ENCODERS[self.encoder]
+    def make_encoder(self, same_padding: bool) -> nn.Module:
+        if ":" in self.encoder:
+            module = imports.load(self.encoder)(self.shape, same_padding)
+            if not isinstance(module, nn.Module):
+                raise UsageError(f"{self.encoder} must return a torch module, not {module!r}.")
+            return OwnEncoder(module)
         try:
-            return make(self.shape, self.same_padding).to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+            encoder = ENCODERS[self.encoder](self.shape, same_padding)
         except TooSmall:
-            alone = f" (network.encoders.{self.key}=auto for this entry alone)" * bool(self.key)
+            alone = f" (network.encoders.{self.key}=auto for this entry alone)" if self.key else ""
             raise UsageError(
-                f"{self.name} is {self.shape[1]}x{self.shape[2]} pixels, too small for the "
+                f"{self.name} is {self.sides[0]}x{self.sides[1]} pixels, too small for the "
                 f"{self.encoder} encoder. Use network=auto{alone} or network=resnet, or if that "
                 "size looks wrong, set network.layout."
             ) from None
+        return encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
 
     def flat(self, entry: Tensor) -> Tensor:
-        """A float copy with channels last, the layout that convolves fastest."""
-        order = (0, 2, 3, 1, 4) if self.channels_last else (0, 3, 4, 1, 2)
-        pixels = entry.reshape(-1, *self.frames).permute(order).flatten(1)
-        return pixels.to(torch.float32, copy=True)
+        """[batch, pixels * channels], with channels last: the layout that convolves fastest."""
+        order = (0, 2, 3, 1, 4) if self.reading.channels_last else (0, 3, 4, 1, 2)
+        return entry.reshape(-1, *self.frames).permute(order).flatten(1)
 
     def forward(self, entry: Tensor) -> Tensor:
-        channels, height, width = self.shape
-        scaled = self.scale.forward(self.flat(entry))
-        return scaled.reshape(-1, height, width, channels).permute(0, 3, 1, 2)
+        pixels = self.scale.forward(self.flat(entry)).reshape(-1, *self.sides, self.shape[0])
+        below, right = self.reading.padding
+        if below or right:
+            pixels = nn.functional.pad(pixels, (0, 0, 0, right, 0, below))
+        return pixels.permute(0, 3, 1, 2)
 
 
 class Inputs(nn.Module):
-    def __init__(self, spaces: Spaces, settings: NetworkSettings) -> None:
+    def __init__(self, spaces: Spaces, readings: Mapping[str, Reading]) -> None:
         super().__init__()
         self.readers = [
-            _reader(leaf, spaces.stack, name, settings)
-            for leaf, name in zip(spaces.observations, encoder_names(spaces, settings), strict=True)
+            _reader(leaf, spaces.stack, readings[leaf.key]) for leaf in spaces.observations
         ]
         self.entries = nn.ModuleList(self.readers)
         self.images = [reader for reader in self.readers if isinstance(reader, Image)]
+        self.scales = [reader.scale for reader in self.readers if not isinstance(reader, OneHot)]
         self.vector_width = sum(r.width for r in self.readers if not isinstance(r, Image))
         self.has_one_hot = any(isinstance(reader, OneHot) for reader in self.readers)
-        # A few numbers would be drowned by an encoder's hundreds, so they speak louder there.
+        # A few numbers would be drowned by an encoder's hundreds, so they are scaled up there.
         self.gain = math.sqrt(LOUDNESS / max(self.vector_width, 1)) if self.images else 1
 
     def forward(self, observations: Sequence[Tensor]) -> Features:
@@ -126,71 +130,31 @@ class Inputs(nn.Module):
 
     @property
     def needs_statistics(self) -> bool:
-        return any(not isinstance(r, OneHot) and not r.scale.count for r in self.readers)
+        return any(not scale.count for scale in self.scales)
 
-    def update(self, observations: Sequence[Tensor], valid: Tensor) -> None:
+    def samples(
+        self, observations: Sequence[Tensor], valid: Tensor
+    ) -> Iterator[tuple[ObservationScale, Tensor, Tensor]]:
+        """Each normaliser, with the rows that it learns from and which of those are valid."""
         for reader, entry in zip(self.readers, observations, strict=True):
             if not isinstance(reader, OneHot):
                 rows = slice(None, None, IMAGE_STRIDE if isinstance(reader, Image) else 1)
-                reader.scale.update(reader.flat(entry[rows]), valid[rows])
+                yield reader.scale, reader.flat(entry[rows]), valid[rows]
 
 
 def join(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(list(parts), dim=1)
 
 
-def encoder_names(spaces: Spaces, settings: NetworkSettings) -> list[str]:
-    """For each entry, `mlp` or the name of a convolutional encoder."""
-    keys = [leaf.key for leaf in spaces.observations]
-    for key in set(settings.encoders) - set(keys):
-        raise UsageError(f"network.encoders: there is no entry {key}. {suggestion(key, keys)}")
-    known = ["auto", "mlp", *ENCODERS]
-    for name in {settings.encoder, *settings.encoders.values()} - {*known, *settings.code}:
-        raise UsageError(f"There is no encoder called {name}. {suggestion(name, known)}")
-    names = [_encoder_name(leaf, spaces.stack, settings) for leaf in spaces.observations]
-    if settings.encoder not in ("auto", "mlp", *names) and not settings.encoders:
-        raise UsageError(f"The {settings.encoder} encoder needs an image. Use network=auto.")
-    return names
-
-
-def has_convolutions(spaces: Spaces, settings: NetworkSettings) -> bool:
-    return any(name != "mlp" for name in encoder_names(spaces, settings))
-
-
-def _encoder_name(leaf: Leaf, stack: int, settings: NetworkSettings) -> str:
-    frame = _frame_shape(leaf, stack)
-    has_sides = not leaf.discrete and len(frame) in (2, 3)
-    name = settings.encoders.get(leaf.key, settings.encoder if has_sides else "mlp")
-    if name != "auto":
-        return name
-    # Two axes may as well be a table of numbers, each with a scale of its own.
-    grey = leaf.dtype == "uint8" or (_is_bounded(leaf) and min(frame, default=0) >= 32)
-    if not has_sides or (len(frame) == 2 and not grey):
-        return "mlp"
-    side = min(frame[:2] if _has_channels_last(frame, settings) else frame[-2:])
-    # Small grids hold codes more often than light, and a normaliser suits those.
-    return "atari" if side >= 64 else "simple_cnn" if side >= 20 else "mlp"
-
-
-def _reader(
-    leaf: Leaf, stack: int, name: str, settings: NetworkSettings
-) -> Vector | OneHot | Image:
-    if name != "mlp":
-        return Image(leaf, stack, name, settings)
-    return OneHot(leaf) if leaf.discrete else Vector(leaf)
-
-
-def _frame_shape(leaf: Leaf, stack: int) -> tuple[int, ...]:
-    """Without the axis of our stack, nor that of an env which stacks colour frames itself."""
+def frame_shape(leaf: Leaf, stack: int) -> tuple[int, ...]:
+    """The shape without the axis of our stack, nor that of an env which stacks colour frames."""
     shape = leaf.shape[1:] if stack > 1 else leaf.shape
     return shape[1:] if len(shape) == 4 else shape
 
 
-def _is_bounded(leaf: Leaf) -> bool:
-    return 0 < leaf.high[0] - leaf.low[0] < 2**16
-
-
-def _has_channels_last(frame: tuple[int, ...], settings: NetworkSettings) -> bool:
-    if len(frame) != 3:
-        return False
-    return frame[-1] <= frame[0] if settings.layout == "auto" else settings.layout == "hwc"
+def _reader(leaf: Leaf, stack: int, reading: Reading) -> Vector | OneHot | Image:
+    if reading.scaling is None:
+        return OneHot(leaf)
+    if reading.encoder == "mlp":
+        return Vector(leaf, reading.scaling)
+    return Image(leaf, stack, reading, reading.scaling)

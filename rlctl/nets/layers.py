@@ -7,22 +7,34 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
+from rlctl import machine
+
+SMALLER = "Lower network.hidden or network.memory, or make the observation smaller."
 ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "silu": nn.SiLU}
 
 
 class Dense(nn.Module):
-    """nn.Linear with its weight kept as [inputs, outputs], which acts without a transpose."""
+    """nn.Linear with its weight kept as [inputs, outputs], which acts without a transpose.
+
+    `initialise` or a checkpoint fills the weight. Until then it takes no memory, so a network
+    that is too large can still be refused.
+    """
 
     def __init__(
         self, inputs: int, outputs: int, gain: float = math.sqrt(2), offsets: float = 0
     ) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.zeros(inputs, outputs))
+        machine.check_fits(f"A layer of {inputs:,} by {outputs:,}", 4 * inputs * outputs, SMALLER)
+        self.weight = nn.Parameter(torch.empty(inputs, outputs))
         self.bias = nn.Parameter(torch.zeros(outputs))
         self.gain, self.offsets = gain, offsets  # the size of the first weights, and of the biases
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.addmm(self.bias, x, self.weight)
+
+
+class Conv(nn.Conv2d):
+    """A convolution that `initialise` fills. Those in a user's module keep their own weights."""
 
 
 def mlp(widths: Sequence[int], activation: str, one_hot: bool) -> nn.Sequential:
@@ -60,12 +72,12 @@ class Lstm(nn.Module):
 
 @torch.no_grad()
 def initialise(module: nn.Module) -> None:
-    """Orthogonal weights. Kept apart so that loading a policy skips it."""
+    """Gives rlctl's own layers orthogonal weights. Loading a policy skips it."""
     for layer in module.modules():
         if isinstance(layer, Dense):
             nn.init.orthogonal_(layer.weight, layer.gain)
             layer.bias.normal_(0, layer.offsets)
-        elif isinstance(layer, nn.Conv2d):
+        elif isinstance(layer, Conv):
             layer.weight.copy_(nn.init.orthogonal_(torch.empty(layer.weight.shape), math.sqrt(2)))
             if layer.bias is not None:
                 layer.bias.zero_()

@@ -1,7 +1,7 @@
 """The networks of a run, and the one path from a raw observation to an action."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from rlctl.envs.spaces import Spaces
 from rlctl.nets.actions import ActionCodec
 from rlctl.nets.distributions import Distribution, split
 from rlctl.nets.encoders import width_of
-from rlctl.nets.inputs import Features, Inputs, encoder_names, join
+from rlctl.nets.inputs import Features, Inputs, join
 from rlctl.nets.layers import Dense, Lstm, mlp
 from rlctl.nets.normalisers import ValueScale
 from rlctl.nets.settings import Heads, NetworkSettings
@@ -38,7 +38,9 @@ class Body(nn.Module):
 
     def __init__(self, inputs: Inputs, hidden: Sequence[int], settings: NetworkSettings) -> None:
         super().__init__()
-        self.encoders = nn.ModuleList(image.make_encoder() for image in inputs.images)
+        self.encoders = nn.ModuleList(
+            each.make_encoder(settings.same_padding) for each in inputs.images
+        )
         encoded = map(width_of, self.encoders, (image.shape for image in inputs.images))
         widths = [inputs.vector_width + sum(encoded), *hidden]
         self.layers = mlp(widths, settings.activation, inputs.has_one_hot)
@@ -64,18 +66,18 @@ class Body(nn.Module):
 
 
 class Model(nn.Module):
-    """Rows are [time * batch], with time the slower axis."""
+    """Rows are [time * batch], with time the slower axis.
+
+    It is in evaluation mode except during an update, which matters to a user's encoder.
+    """
 
     gammas: Tensor  # the discounts that the values stand for, one per stream
 
     def __init__(self, spaces: Spaces, settings: NetworkSettings, heads: Heads) -> None:
         super().__init__()
-        keys = [leaf.key for leaf in spaces.observations]
-        encoders = heads.encoders or dict(zip(keys, encoder_names(spaces, settings), strict=True))
-        self.inputs = Inputs(spaces, replace(settings, encoders=encoders))
+        self.spaces, self.design, self.hidden = spaces, heads, heads.hidden
+        self.inputs = Inputs(spaces, heads.inputs)
         self.codec = ActionCodec(spaces.actions)
-        self.hidden = _hidden(self.inputs, settings) if heads.hidden is None else heads.hidden
-        self.spaces, self.design = spaces, replace(heads, hidden=self.hidden, encoders=encoders)
         critic_hidden = self.hidden if settings.critic_hidden is None else settings.critic_hidden
         self.actor = Body(self.inputs, self.hidden, settings)
         for_critic = replace(settings, activation=settings.critic_activation or settings.activation)
@@ -92,9 +94,10 @@ class Model(nn.Module):
         self.value_scale = ValueScale(streams)
         self.register_buffer("gammas", torch.zeros(streams))
         self.log_sd = nn.Parameter(torch.zeros(reals * (heads.variance == "global")))
-        if heads.variance == "separate":
-            self.spread = Body(self.inputs, self.hidden, settings)
-            self.spread_head = Dense(self.spread.width, reals, gain=0)
+        separate = heads.variance == "separate"
+        self.spread = Body(self.inputs, self.hidden, settings) if separate else None
+        self.spread_head = Dense(self.spread.width, reals, gain=0) if self.spread else None
+        self.eval()
 
     def forward(
         self, observations: Sequence[Tensor], mask: Tensor | None, recall: Recall | None
@@ -127,6 +130,7 @@ class Model(nn.Module):
         return self._bound_mean(self.policy_head(self.actor(features, None)[0]))
 
     def separate_log_sd(self, features: Features) -> Tensor:
+        assert self.spread and self.spread_head
         return _into_log_sd_range(self.spread_head(self.spread(features, None)[0]))
 
     def values(self, features: Features) -> Tensor:
@@ -154,11 +158,11 @@ class Model(nn.Module):
             self.log_sd.copy_(sd.log())
         else:
             low, high = LOG_SD_RANGE
-            bias = self.spread_head.bias if self.design.variance == "separate" else biases[1]
+            bias = self.spread_head.bias if self.spread_head else biases[1]
             bias.copy_(((sd.log() - low) / (high - low)).logit(eps=1e-3))
 
     def networks(self) -> dict[str, list[nn.Parameter]]:
-        """The parameters, in the groups that can be optimised apart."""
+        """The parameters that learn, in the groups that can be optimised apart."""
         groups = {
             "actor": [*self.actor.parameters(), *self.policy_head.parameters(), self.log_sd],
             "critic": [
@@ -166,32 +170,34 @@ class Model(nn.Module):
                 *self.value_head.parameters(),
             ],
         }
-        if self.design.variance == "separate":
+        if self.spread and self.spread_head:
             groups["variance"] = [*self.spread.parameters(), *self.spread_head.parameters()]
         if self.design.shared:
             groups = {"shared": groups["actor"] + groups["critic"]}
-        return {name: [p for p in group if p.numel()] for name, group in groups.items()}
+        return {
+            name: [each for each in group if each.numel() and each.requires_grad]
+            for name, group in groups.items()
+        }
+
+    def fan_ins(self) -> dict[Tensor, int]:
+        """How many inputs each unit of a weight has. Biases and their like are left out."""
+        # torch's layers keep their outputs first, and ours their inputs.
+        fan_ins: dict[Tensor, int] = {
+            each: math.prod(each.shape[1:]) for each in self.parameters() if each.ndim > 1
+        }
+        for module in self.modules():
+            if isinstance(module, Dense):
+                fan_ins[module.weight] = len(module.weight)
+            elif isinstance(module, Lstm):
+                fan_ins[module.from_hidden] = module.units
+        return fan_ins
 
     def use_bfloat16(self, enabled: bool) -> None:
         for module in self.modules():
             if isinstance(module, Body):
                 module.halved = enabled
 
-    def arrays(self) -> dict[str, Any]:
-        return {name: tensor.cpu().numpy() for name, tensor in self.state_dict().items()}
-
-    def load_arrays(self, arrays: Mapping[str, Any]) -> None:
-        self.load_state_dict({name: torch.as_tensor(array) for name, array in arrays.items()})
-
 
 def _into_log_sd_range(x: Tensor) -> Tensor:
     low, high = LOG_SD_RANGE
     return low + (high - low) * x.sigmoid()
-
-
-def _hidden(inputs: Inputs, settings: NetworkSettings) -> list[int]:
-    if settings.hidden != "auto":
-        return settings.hidden
-    if not inputs.images:
-        return [64, 64]
-    return [] if len(inputs.readers) == 1 else [256]

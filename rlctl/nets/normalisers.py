@@ -1,9 +1,15 @@
 """Running statistics of observations and of value targets. Both are saved with the weights."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
 from rlctl.nets.layers import Dense
+from rlctl.nets.outliers import survey
+from rlctl.nets.settings import Scaling
+
+USUAL_SDS = 10  # a value this near the mean is never an outlier
 
 
 def moments(x: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
@@ -21,53 +27,89 @@ def moving_rate(rows: int) -> float:
 
 
 class ObservationScale(nn.Module):
-    """Standardises by all observations so far. Until it has seen some, it gives zeros."""
+    """Standardises by all observations so far: clip((x - mean) / sd, -limit, limit).
+
+    sd² = max(variance, (least_sd · d)²) + floor, where the variance is averaged over the numbers
+    of a group, and d is the geometric mean of their departures from the usual value. Outliers are
+    left out of the mean and the variance, so d is what sizes a number that is nearly always the
+    same, such as a rare flag. A group that has never varied gives zeros.
+
+    To take in a batch, call `find_suspects`, `bound_outliers` and `update`, in that order.
+    The first and the last can be captured.
+    """
 
     count: Tensor
     mean: Tensor
     variance: Tensor
+    departures: Tensor  # how many there have been
+    log_departures: Tensor  # the sum of the logarithms of their sizes
     shift: Tensor
     factor: Tensor
+    suspect: Tensor  # the numbers that the latest batch has values of outside their usual range
+    low: Tensor  # that batch's values are clipped to these for the statistics
+    high: Tensor
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, scaling: Scaling) -> None:
         super().__init__()
+        self.scaling, self.dtype = scaling, getattr(torch, scaling.dtype)
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
-        for name in ("mean", "variance"):
+        for name in ("mean", "variance", "departures", "log_departures", "low", "high"):
             self.register_buffer(name, torch.zeros(size, dtype=torch.float64))
         for name in ("shift", "factor"):
-            self.register_buffer(name, torch.zeros(size))
+            self.register_buffer(name, torch.zeros(size, dtype=self.dtype))
+        self.register_buffer("suspect", torch.zeros(size, dtype=torch.bool))
 
     def forward(self, x: Tensor) -> Tensor:
-        return ((x - self.shift) * self.factor).clamp(-10, 10)
+        """x is [rows, size], of any dtype. Works on one copy, since a batch of images is large."""
+        scaled = x.to(self.dtype, copy=True).sub_(self.shift).mul_(self.factor)
+        return scaled.clamp_(-self.scaling.limit, self.scaling.limit).float()
+
+    def find_suspects(self, x: Tensor, valid: Tensor) -> None:
+        farthest = ((x.double() - self.mean).abs() * valid[:, None]).amax(0)
+        self.suspect.copy_(farthest > USUAL_SDS * self.variance.sqrt())
+        self.low.fill_(-math.inf)
+        self.high.fill_(math.inf)
+
+    def bound_outliers(self, x: Tensor, valid: Tensor) -> None:
+        """Looks closely at the suspects, on the host. In most batches there are none."""
+        suspects = self.suspect.nonzero()[:, 0]
+        mean, reach = self.mean[suspects], USUAL_SDS * self.variance[suspects].sqrt()
+        if not self.count:
+            mean, reach = torch.zeros_like(mean), torch.full_like(reach, -math.inf)  # no range yet
+        columns = x[:, suspects][valid].T.contiguous()
+        found = survey(*(each.cpu().numpy() for each in (columns, mean - reach, mean + reach)))
+        median, low, high, departures, logs = (torch.tensor(each).to(x.device) for each in found)
+        self.low[suspects], self.high[suspects] = low, high
+        self.departures[suspects] += departures
+        self.log_departures[suspects] += logs
+        if not self.count:
+            self.mean[suspects] = median  # so that a constant's variance comes out as exactly 0
 
     def update(self, x: Tensor, valid: Tensor) -> None:
-        """Merges in a batch, after Chan et al. (1979)."""
-        mean, variance = moments(x, valid)
+        """Merges in a batch, as deviations from the mean so far."""
+        deviation = (x.double().clamp(self.low, self.high) - self.mean) * valid[:, None]
         added = valid.sum(dtype=torch.float64)
-        share = added / self.count.add_(added).clamp(min=1)
-        moved = mean - self.mean
-        self.variance.lerp_(variance, share).add_(moved * moved * share * (1 - share))
-        self.mean.add_(moved * share)
+        total = self.count.add_(added).clamp(min=1)
+        moved = deviation.sum(0) / total
+        squares = (deviation * deviation).sum(0) / total
+        self.variance.mul_(1 - added / total).add_(squares - moved * moved).clamp_(min=0)
+        self.mean.add_(moved)
         self.shift.copy_(self.mean)
-        self.factor.copy_(self.spread().rsqrt())
+        sd = self.sd()
+        factor = torch.where(sd > 0, 1 / sd, 0).clamp(max=torch.finfo(self.dtype).max)
+        self.factor.view(-1, len(factor)).copy_(factor)
 
-    def spread(self) -> Tensor:
-        return self.variance + 1e-10
-
-
-class PixelScale(ObservationScale):
-    """Takes the mean image away, so that what moves stands out. All pixels share one factor."""
-
-    def __init__(self, size: int, extent: float) -> None:
-        super().__init__(size)
-        self.floor = (extent / 16) ** 2 + 1e-10  # for scenes that have hardly changed so far
-
-    def forward(self, x: Tensor) -> Tensor:
-        """Works in place: a batch of images is large."""
-        return x.sub_(self.shift).mul_(self.factor)
-
-    def spread(self) -> Tensor:
-        return self.variance.mean() + self.floor
+    def sd(self) -> Tensor:
+        """[groups]"""
+        scaling = self.scaling
+        variance, departures, logs = (
+            each.view(-1, scaling.groups)
+            for each in (self.variance, self.departures, self.log_departures)
+        )
+        departures, logs = departures.sum(0), logs.sum(0)
+        typical = torch.where(departures > 0, (logs / departures.clamp(min=1)).exp(), 0)
+        least = scaling.least_sd * typical
+        return (variance.mean(0).maximum(least * least) + scaling.floor).sqrt()
 
 
 class ValueScale(nn.Module):

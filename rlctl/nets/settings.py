@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 from msgspec.structs import replace
 
 from rlctl.imports import anchored
-from rlctl.schema import Plain
+from rlctl.schema import Count, NonNegative, Plain, Positive, Whole
 
 Width = Annotated[int, Meta(ge=1, le=16_384)]
 Activation = Literal["tanh", "relu", "leaky_relu", "silu"]
@@ -36,14 +36,34 @@ class NetworkSettings(Plain, frozen=True):
         return replace(self, encoder=anchored(self.encoder), encoders=encoders)
 
 
+class Scaling(Plain, frozen=True):
+    """How an entry is standardised. `ObservationScale` has the equations."""
+
+    dtype: Literal["float32", "float64"]  # in which it is centred
+    groups: Count  # how many scales it has: one for each number, or for each channel of an image
+    limit: Positive  # standardised values are clipped to this
+    floor: NonNegative  # added to each variance
+    least_sd: NonNegative  # as a share of the typical departure from the usual value
+
+
+class Reading(Plain, frozen=True):
+    """How the network reads one observation entry."""
+
+    encoder: str  # mlp, or an image's encoder
+    scaling: Scaling | None  # None for a discrete entry, which is one-hot
+    channels_last: bool = False
+    padding: tuple[Whole, Whole] = (0, 0)  # rows and columns of zeros after an image's own
+
+
 class Heads(Plain, frozen=True):
-    """What the model puts out. It is saved, so a policy loads without its algorithm."""
+    """What the model reads and puts out. It is saved, so a policy loads without its algorithm."""
 
     stream_weights: tuple[float, ...]
     shared: bool = False  # one body for actor and critic
     variance: Literal["global", "network", "separate"] = "global"
     bounded: bool = False  # mean and sd squashed into their ranges
     action_values: bool = False  # a critic output per action
-    # What `auto` came to. Once saved they bind, so a later change of rule cannot break old runs.
-    hidden: list[Width] | None = None
-    encoders: dict[str, str] | None = None
+    # What rules came to. Once saved they bind, so a later change of rule cannot break old runs.
+    scaled_actions: bool = False  # every continuous action is scaled to two bounds
+    hidden: list[Width] = field(default_factory=list)
+    inputs: dict[str, Reading] = field(default_factory=dict)  # by the entry's key

@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 import numpy as np
@@ -14,13 +14,22 @@ from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import Spaces
 from rlctl.errors import RlctlError, UsageError
 from rlctl.nets.settings import Heads, NetworkSettings
+from rlctl.runs import trust
 from rlctl.runs.files import write_whole
+from rlctl.runs.upgrades import OLDEST, VERSION, upgrade_checkpoint
 from rlctl.schema import NonNegative, Plain, Whole
 
 MAGIC = b"rlctl\n"
-VERSION = 1
 DIGEST_BYTES = 32
 ARRAY = 1  # MessagePack extension code
+
+Mode = Literal["greedy", "sample"]
+
+
+class Seconds(Plain, frozen=True):
+    total: NonNegative
+    saving: NonNegative
+    evaluating: NonNegative
 
 
 class Progress(Plain, frozen=True):
@@ -30,7 +39,8 @@ class Progress(Plain, frozen=True):
     monitor: dict[str, Whole]
     row: dict[str, int | float | None]  # the last iteration's metrics
     logged: bool  # whether that row is evaluated and written
-    seconds: tuple[NonNegative, NonNegative, NonNegative]  # in all, saving and evaluating
+    seconds: Seconds
+    finished_steps: list[Whole]  # where the run was finished before it was extended
 
 
 class Checkpoint(Plain, frozen=True):
@@ -40,9 +50,18 @@ class Checkpoint(Plain, frozen=True):
     signature: str
     spaces: Spaces
     heads: Heads
+    resolved: dict[str, int | float]  # the numbers that took the place of `auto` settings
+    sources: dict[str, str]  # digests of the env's files
     model: dict[str, np.ndarray]
+    mode: Mode  # how the policy should act
     score: float | None  # of the evaluation at this very step
     training: Progress
+
+    def mode_for(self, sample: bool | None) -> Mode:
+        """The mode that a caller's `sample` asks for. None asks for the stored one."""
+        if sample is None:
+            return self.mode
+        return "sample" if sample else "greedy"
 
 
 class _CommonConfig(msgspec.Struct):
@@ -50,6 +69,7 @@ class _CommonConfig(msgspec.Struct):
 
     env: EnvSettings
     network: NetworkSettings
+    eval: dict[str, Any]
     device: Annotated[str, msgspec.Meta(pattern=r"^\w+(:\d+)?$")]
     engine: str
     threads: int | str
@@ -67,9 +87,10 @@ def write(path: Path, checkpoint: Checkpoint) -> None:
 def read(path: Path) -> Checkpoint:
     with restoring(path):
         data = msgspec.msgpack.decode(_body(path), type=dict[str, Any], ext_hook=_unpack_array)
-        if data["version"] > VERSION:
-            raise UsageError(f"{path} has format version {data['version']}. Upgrade rlctl.")
-        checkpoint = msgspec.convert(data, Checkpoint)
+        _check_version(path, msgspec.convert(data["version"], int))
+        upgraded = upgrade_checkpoint(data)
+        signature = trust.carried_over(data["signature"], data["config"], upgraded["config"])
+        checkpoint = msgspec.convert(upgraded | {"signature": signature}, Checkpoint)
         _check_description(checkpoint)
         return checkpoint
 
@@ -84,6 +105,20 @@ def restoring(path: Path) -> Iterator[None]:
     except Exception as error:
         reason = textwrap.shorten(f"{type(error).__name__}: {error}", 200)
         raise Damaged(f"{path} cannot be restored ({reason}).") from None
+
+
+def _check_version(path: Path, version: int) -> None:
+    """Neither is `Damaged`: a sound file must not be passed over or set aside."""
+    if version > VERSION:
+        raise UsageError(
+            f"{path} is too new: it has format version {version}, and this rlctl reads up to "
+            f"{VERSION}. Upgrade rlctl."
+        )
+    if version < OLDEST:
+        raise UsageError(
+            f"{path} is too old: it has format version {version}, and this rlctl reads from "
+            f"{OLDEST} on. Use the rlctl that wrote it."
+        )
 
 
 def _body(path: Path) -> memoryview:
@@ -102,9 +137,8 @@ def _check_description(checkpoint: Checkpoint) -> None:
     msgspec.msgpack.encode(checkpoint.config)  # plain data, with no arrays
     named = msgspec.convert(checkpoint.config, _CommonConfig).network.code
     # Trust is asked for the code in the config, so no other part may name any.
-    if any(
-        ":" in name and name not in named for name in (checkpoint.heads.encoders or {}).values()
-    ):
+    encoders = (reading.encoder for reading in checkpoint.heads.inputs.values())
+    if any(":" in name and name not in named for name in encoders):
         raise ValueError("the model names an encoder that the config does not")
     for leaf in (*checkpoint.spaces.observations, *checkpoint.spaces.actions):
         numeric, nested = np.dtype(leaf.dtype).kind in "biuf", len(leaf.path) == len(leaf.in_tuple)
@@ -117,8 +151,8 @@ def _check_description(checkpoint: Checkpoint) -> None:
 
 
 def _pack_array(array: Any) -> msgspec.msgpack.Ext:
-    if array.dtype.kind == "f" and not np.isfinite(array).all():
-        raise RlctlError("The run's state holds NaN or infinity, so it was not saved.")
+    if array.dtype.kind == "f" and np.isnan(array).any():
+        raise RlctlError("The run's state holds NaN, so it was not saved.")
     packed = msgspec.msgpack.encode([array.dtype.str, array.shape, array.tobytes()])
     return msgspec.msgpack.Ext(ARRAY, packed)
 
@@ -126,6 +160,6 @@ def _pack_array(array: Any) -> msgspec.msgpack.Ext:
 def _unpack_array(code: int, packed: memoryview) -> Any:
     dtype, shape, data = msgspec.msgpack.decode(packed, type=tuple[str, list[int], bytearray])
     array = np.frombuffer(data, dtype).reshape(shape)
-    if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
-        raise ValueError("an array holds something other than finite numbers")
+    if array.dtype.kind not in "biuf" or np.isnan(array).any():
+        raise ValueError("an array holds something other than numbers")
     return array

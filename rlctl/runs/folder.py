@@ -4,17 +4,16 @@ import re
 import shlex
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-import filelock
 import yaml
 
 from rlctl.errors import UsageError
-from rlctl.runs import checkpoint
+from rlctl.runs import checkpoint, lock
 from rlctl.runs.checkpoint import Checkpoint, Damaged
 from rlctl.runs.files import write_whole, writing
 
@@ -59,12 +58,16 @@ class RunFolder:
         return dict(sorted(found.items(), reverse=True))
 
     def newest_sound(self, notify: Notify) -> tuple[Path, Checkpoint] | None:
-        for file in self.steps().values():
+        """The best counts too: after a kill, it may be later than all the others."""
+        best = self.read_best()
+        for step, file in self.steps().items():
+            if best and best.step > step:
+                break
             try:
                 return file, checkpoint.read(file)
             except Damaged as damage:
                 notify(f"{damage} Passing over it.")
-        return None
+        return (self.best, best) if best else None
 
     def has_sound_after(self, step: int) -> bool:
         newest = self.newest_sound(lambda _: None)
@@ -78,8 +81,9 @@ class RunFolder:
     def save(self, saved: Checkpoint, keep: int) -> None:
         """Older files go only after the new one is safely on disk, so one is always sound."""
         checkpoint.write(self.checkpoints / f"step-{saved.step:010d}.ckpt", saved)
-        for file in [file for step, file in self.steps().items() if step <= saved.step][keep:]:
-            file.unlink(missing_ok=True)
+        for step, file in [pair for pair in self.steps().items() if pair[0] <= saved.step][keep:]:
+            if step not in saved.training.finished_steps:
+                file.unlink(missing_ok=True)
 
     def set_aside_damaged(self, after: int) -> None:
         """All checkpoints past that step are damaged, and must not count among those to keep."""
@@ -101,18 +105,9 @@ class RunFolder:
         text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
         write_whole(self.config, text.encode())
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Held while the run trains. The system frees it however the process ends."""
-        with writing(self.path):
-            self.path.mkdir(parents=True, exist_ok=True)
-            try:
-                lock = filelock.FileLock(self.path / ".lock").acquire(blocking=False)
-            except filelock.Timeout:
-                message = f"{self.path} is running in another process. Stop that first."
-                raise UsageError(message) from None
-        with lock:
-            yield
+    def locked(self) -> AbstractContextManager[None]:
+        """Held while the run trains."""
+        return lock.held(self.path)
 
 
 def new_folder(stem: Path) -> Path:

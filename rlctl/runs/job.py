@@ -5,10 +5,13 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 import yaml
+from msgspec.structs import replace
 
 from rlctl.errors import UsageError
+from rlctl.runs import trust
 from rlctl.runs.files import write_whole
 from rlctl.runs.folder import RunFolder
+from rlctl.runs.upgrades import upgrade_config
 from rlctl.schema import Plain, overridden
 
 T = TypeVar("T")
@@ -24,6 +27,11 @@ class Job(Plain, frozen=True):
     def changed_config(self) -> dict[str, Any]:
         return overridden(self.config, self.changes)
 
+    @property
+    def signed(self) -> dict[str, Any]:
+        """What the signature covers."""
+        return {"sweep": [self.config, self.changes]}
+
 
 class Outcome(Plain, frozen=True):
     state: Literal["finished", "stopped", "failed"]
@@ -38,7 +46,10 @@ class JobFolder(RunFolder):
         self.outcome_file = path / "outcome.yaml"  # of the last attempt
 
     def job(self) -> Job:
-        return read_yaml(self.job_file, Job)
+        job = read_yaml(self.job_file, Job)
+        upgraded = replace(job, config=upgrade_config(job.config))
+        signature = trust.carried_over(job.signature, job.signed, upgraded.signed)
+        return replace(upgraded, signature=signature)
 
     def outcome(self) -> Outcome | None:
         return read_yaml(self.outcome_file, Outcome) if self.outcome_file.exists() else None

@@ -13,6 +13,7 @@ from rlctl.runs import lock
 from rlctl.runs.folder import RunFolder
 from rlctl.runs.job import JobFolder, read_yaml
 from rlctl.runs.metrics import Row
+from rlctl.runs.upgrades import upgrade_config
 from rlctl.schema import flattened
 
 State = Literal["finished", "running", "stopped", "failed", "not started"]
@@ -40,7 +41,8 @@ def read_status(path: Path) -> Status:
     if job and not folder.config.exists():
         config = flattened(job.changed_config)
     else:
-        config = flattened(read_yaml(folder.config, dict[str, Any])) | (job.changes if job else {})
+        stored = upgrade_config(read_yaml(folder.config, dict[str, Any]))
+        config = flattened(stored) | (job.changes if job else {})
     if not isinstance(config.get("steps"), int | float):
         raise UsageError(f"{path} is not a run folder: its config has no steps.")
     rows, outcome = read_rows(folder, TAIL_BYTES), folder.outcome()

@@ -28,11 +28,25 @@ def sign(config: Mapping[str, Any]) -> str:
         return ""
 
 
+def verifies(signature: str, signed: Mapping[str, Any]) -> bool:
+    """Whether this user signed that very data."""
+    return bool(signature) and signature == sign(signed)
+
+
+def is_own(checkpoint: "Checkpoint") -> bool:
+    return verifies(checkpoint.signature, checkpoint.config)
+
+
+def carried_over(signature: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    """The signature of data that was upgraded from `old`. It verifies only if the old one did."""
+    return sign(new) if new != old and verifies(signature, old) else signature
+
+
 def check(checkpoint: "Checkpoint", code: Collection[str], trusted: bool) -> None:
     """Stops unless the `code` that the checkpoint names may run."""
     if not code or trusted:
         return
-    if not checkpoint.signature or checkpoint.signature != sign(checkpoint.config):
+    if not is_own(checkpoint):
         names = ", ".join(map(repr, code))  # so that no control character can hide one
         raise UsageError(
             f"This checkpoint was made elsewhere, and would run {names}. If you trust that code, "

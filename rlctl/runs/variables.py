@@ -56,7 +56,7 @@ def save(folder: Path) -> None:
         if not _in_force:
             file.unlink(missing_ok=True)
             return
-        stored = {"variables": _in_force, "signature": _signature(_in_force)}
+        stored = {"variables": _in_force, "signature": trust.sign(_signed(_in_force))}
         with replacing(file) as draft:
             draft.touch(0o600)
             draft.write_text(json.dumps(stored, indent=2) + "\n")
@@ -70,8 +70,7 @@ def restored(path: Path, trusted: bool) -> AbstractContextManager[None]:
     if not os.path.isfile(file):
         return applied({})
     stored = _read(file)
-    is_own = bool(stored.signature) and stored.signature == _signature(stored.variables)
-    if not (trusted or is_own):
+    if not (trusted or trust.verifies(stored.signature, _signed(stored.variables))):
         names = ", ".join(map(repr, stored.variables))  # so that no control character can hide one
         raise UsageError(
             f"{file} was made elsewhere or edited, and would set {names}. Variables can make code "
@@ -91,5 +90,5 @@ def _read(file: Path) -> _Stored:
         ) from None
 
 
-def _signature(variables: dict[str, str]) -> str:
-    return trust.sign({"env_set": json.dumps(variables, sort_keys=True)})
+def _signed(variables: dict[str, str]) -> dict[str, str]:
+    return {"env_set": json.dumps(variables, sort_keys=True)}

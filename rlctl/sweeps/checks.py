@@ -11,6 +11,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from rlctl.envs.probe import probe
+from rlctl.envs.surroundings import running_env_code
 from rlctl.errors import UsageError
 from rlctl.runs.folder import find_checkpoint
 from rlctl.schema import flattened
@@ -66,7 +67,8 @@ def _try_out(settings: Settings, runs_here: bool) -> None:
             if runs_here:
                 Learner(replace(settings, env=replace(settings.env, workers=0)), cores=1).close()
             else:  # the memory and the GPUs are those of another machine
-                probe(settings.env)
+                with running_env_code(settings.env):
+                    probe(settings.env, evaluates=settings.eval.every != 0).close()
     except UsageError:
         raise
     except (Exception, SystemExit):

@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from rlctl.runs import trust
 from rlctl.runs.folder import SWEEP_FILE, RunFolder
 from rlctl.runs.job import Job, JobFolder, read_yaml, write_yaml
@@ -14,6 +16,11 @@ class Sweep(Plain, frozen=True):
     launcher: Launcher
     is_search: bool
     signature: str
+
+    @property
+    def signed(self) -> dict[str, Any]:
+        """What the signature covers."""
+        return {"sweep": self.launcher}
 
 
 class SweepFolder:
@@ -32,20 +39,18 @@ class SweepFolder:
         return read_yaml(self.file, Sweep)
 
     def write(self, launcher: Launcher, is_search: bool) -> None:
-        write_yaml(self.file, Sweep(launcher, is_search, _signature(launcher)))
+        write_yaml(self.file, _with_signature(Sweep(launcher, is_search, "")))
 
     def write_job(
         self, number: int, swept: dict[str, Any], config: dict[str, Any], changes: dict[str, Any]
     ) -> None:
-        job = Job(swept, config, changes, _signature([config, changes]))
-        write_yaml(self.job(number).job_file, job)
+        write_yaml(self.job(number).job_file, _with_signature(Job(swept, config, changes, "")))
 
 
 def is_own(stored: Sweep | Job) -> bool:
     """Written by this user, and unaltered since: the code that it names may run."""
-    signed = stored.launcher if isinstance(stored, Sweep) else [stored.config, stored.changes]
-    return bool(stored.signature) and stored.signature == _signature(signed)
+    return trust.verifies(stored.signature, stored.signed)
 
 
-def _signature(content: Any) -> str:
-    return trust.sign({"sweep": content})
+def _with_signature(stored: Sweep | Job) -> Sweep | Job:
+    return replace(stored, signature=trust.sign(stored.signed))

@@ -82,8 +82,15 @@ def _is_left(folder: SweepFolder, number: int, changes: dict[str, Any]) -> bool:
 
 def _launcher(sweep: Sweep, typed: Sequence[str], trusted: bool) -> Launcher:
     composer = Composer(read_arguments([]))
+    if sweep.launcher.environment and not (trusted or is_own(sweep)):
+        names = ", ".join(map(repr, sweep.launcher.environment))
+        raise UsageError(
+            f"This sweep was made elsewhere, and would set {names}. Variables can make code run. "
+            "If you trust them, add --trust."
+        )
     if any(each.startswith("hydra/launcher=") for each in typed):
-        return Launcher.of(composer.compose(typed))
+        chosen = Launcher.of(composer.compose(typed))
+        return Launcher(chosen.settings, sweep.launcher.environment | chosen.environment)
     if not (trusted or is_own(sweep)):  # its settings can name classes and shell commands
         if sweep.launcher.kind != "basic":
             notify("This sweep's launcher was set up elsewhere, and is used only with --trust.")

@@ -14,9 +14,11 @@ from hydra.core.utils import JobReturn, JobStatus
 from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
+from rlctl import watchdog
 from rlctl.config.compose import Composer, as_data, plain_errors
 from rlctl.config.overrides import parsed
 from rlctl.errors import RlctlError, UsageError
+from rlctl.runs import variables
 from rlctl.runs.folder import RunFolder, default_stem, new_folder
 from rlctl.runs.report import label
 from rlctl.runs.status import read_status
@@ -64,8 +66,10 @@ class NewSweep:
 
     def launch(self, jobs: Sequence[Sequence[str]], initial_job_idx: int = 0) -> list[JobReturn]:
         """Also stands in for a sweeper's launcher, hence the names."""
-        configs = [as_data(self.composer.compose([*self.hydra_overrides, *job])) for job in jobs]
-        checked = check_jobs(configs, self.launcher)
+        with variables.applied(self.launcher.variables()), watchdog.protection(False):
+            compose = self.composer.compose
+            configs = [as_data(compose([*self.hydra_overrides, *job])) for job in jobs]
+            checked = check_jobs(configs, self.launcher)
         labels = [self._swept_values(job) for job in jobs]
         for swept, result in zip(labels, checked, strict=True):
             # Once a search is under way, a proposal that is out of range fails only its own job.

@@ -12,6 +12,7 @@ from rlctl.errors import UsageError
 from rlctl.imports import anchored
 from rlctl.runs import trust
 from rlctl.runs.checkpoint import Checkpoint
+from rlctl.runs.env_files import with_folder
 from rlctl.schema import checked, flattened, overridden
 from rlctl.training.settings import Settings, resolve
 
@@ -31,6 +32,8 @@ FIXED = (
 )
 # What decides the episodes that an evaluation plays.
 TASK = ("env.id", "env.kwargs", "env.wrappers", "env.max_steps", "env.action_repeat")
+# What an env is made from. Its saved attributes could undo a change to these.
+ENV_ARGUMENTS = ("env.kwargs", "env.wrappers")
 # What the weights mean. A misfit in the other network settings shows in their shapes.
 ARCHITECTURE = tuple(
     f"network.{key}"
@@ -50,7 +53,7 @@ def differing(saved: Checkpoint, settings: Settings, within: tuple[str, ...]) ->
 
 
 def resumed_settings(saved: Checkpoint, overrides: Mapping[str, Any], trusted: bool) -> Settings:
-    config = overridden(saved.config, overrides)
+    config = overridden(saved.config, with_folder(saved, overrides, trusted))
     stored, wanted = checked(saved.config, Settings), checked(config, Settings)
     trust.check(saved, [name for name in wanted.code if name in stored.code], trusted)
     if anchored(wanted.algo_name) != anchored(stored.algo_name):
@@ -59,8 +62,8 @@ def resumed_settings(saved: Checkpoint, overrides: Mapping[str, Any], trusted: b
     fixed = FIXED + tuple(f"algo.{key}" for key in settings.algo_settings().fixed)
     if atari.can_thread(stored.env) != atari.can_thread(settings.env):
         fixed += ("env",)  # the change would move the games to another back end
-    for key, value in differing(saved, settings, fixed).items():
-        raise _refusal(key, value)
+    if refused := differing(saved, settings, fixed):
+        raise _refusal(*next(iter(refused.items())))
     if settings.steps < saved.step and settings.steps != stored.steps:
         raise UsageError(f"steps={settings.steps} is the run's total, and {saved.step:,} are done.")
     on_gpu = settings.device.startswith("cuda")

@@ -101,8 +101,8 @@ class Collector:
         arrays = {name: tensor.cpu().numpy().copy() for name, tensor in carried.items()}
         return arrays | {"envs": self.envs.state_dict()}
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> str | None:
-        """Returns why the episodes had to restart, if they did."""
+    def load_state_dict(self, state: Mapping[str, Any], same_task: bool) -> str | None:
+        """Returns what the envs could not restore, if anything."""
         self.memory.copy_(torch.as_tensor(state["memory"]))
         self.drift.copy_(torch.as_tensor(state["drift"]))
-        return self.envs.load_state_dict(state["envs"])
+        return self.envs.load_state_dict(state["envs"], same_task=same_task)

@@ -49,11 +49,16 @@ class EpisodeWindow:
         self.longest, self.timed_out = 0, False
 
     def state_dict(self) -> dict[str, Any]:
-        return {"recent": list(self.recent), "totals": [self.count, self.longest, self.timed_out]}
+        return {
+            "recent": [episode._asdict() for episode in self.recent],
+            "count": self.count,
+            "longest": self.longest,
+            "timed_out": self.timed_out,
+        }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        count, self.longest, self.timed_out = msgspec.convert(
-            state["totals"], tuple[int, int, bool]
-        )
+        totals = [state["count"], state["longest"], state["timed_out"]]
+        count, longest, timed_out = msgspec.convert(totals, tuple[int, int, bool])
         self.count = count - len(state["recent"])
-        self.add(Episode(*fields) for fields in state["recent"])
+        self.add(Episode(**fields) for fields in state["recent"])
+        self.longest, self.timed_out = longest, timed_out

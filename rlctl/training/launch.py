@@ -9,8 +9,10 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from rlctl.errors import UsageError
+from rlctl.runs import variables
 from rlctl.runs.checkpoint import Checkpoint, restoring
 from rlctl.runs.display import Display
+from rlctl.runs.env_files import describe_edits
 from rlctl.runs.folder import RunFolder, default_stem, find_checkpoint, new_folder
 from rlctl.training import changes
 from rlctl.training.learner import Learner
@@ -27,12 +29,16 @@ def train(settings: Settings, display: Display, cores: int) -> Result:
     if settings.init_from:
         _, weights = find_checkpoint(Path(settings.init_from).expanduser(), False, display.notice)
         changes.check_same_network(weights, settings)
-    with threadpool_limits(1, "blas"), closing(Learner(settings, cores, weights)) as learner:
+    with (
+        threadpool_limits(1, "blas"),
+        closing(Learner(settings, cores, weights, notify=display.notice)) as learner,
+    ):
         learner.begin()
         folder = RunFolder(path or new_folder(default_stem(settings.env.id)))
         with folder.locked():
             folder.check_free()
-            return Trainer(learner, display, cores).run(folder)
+            variables.save(folder.path)
+            return Trainer(learner, display, cores, weights).run(folder)
 
 
 def resume(
@@ -40,6 +46,7 @@ def resume(
 ) -> Result:
     """Every check comes before anything is written."""
     with ExitStack() as lock, ExitStack() as stack:
+        stack.enter_context(variables.restored(path, trusted))
         home = RunFolder(path) if path.is_dir() else RunFolder.around(path)
         if home and home.holds_run():
             lock.enter_context(home.locked())
@@ -52,10 +59,10 @@ def resume(
 
         new_task = ", ".join(changes.differing(saved, settings, changes.TASK))
         stack.enter_context(threadpool_limits(1, "blas"))
-        learner = stack.enter_context(closing(_rebuilt(saved, settings, cores, new_task)))
-        trainer = Trainer(learner, display, cores)
+        learner = stack.enter_context(closing(_rebuilt(saved, settings, cores, new_task, display)))
+        trainer = Trainer(learner, display, cores, saved)
         with restoring(file):
-            trainer.restore(saved)
+            trainer.restore(saved, not changes.differing(saved, settings, changes.ENV_ARGUMENTS))
         if changes.differing(saved, settings, ("env.max_steps", "env.action_repeat", "env.kwargs")):
             learner.episodes.forget_time_limit()
         if settings.steps != saved.config["steps"]:
@@ -70,15 +77,22 @@ def resume(
             lock.close()  # the original is free to go on, or to be forked again
             lock.enter_context(folder.locked())
             display.notice(f"Going on from {file} in a new folder, {folder.path}.")
-        if new_task and folder.best.exists():
+        if edits := describe_edits(saved, settings.env):
+            display.notice(edits)
+        if (new_task or edits) and folder.best.exists():
             kept = folder.best.replace(folder.best.with_stem(f"best-until-{saved.step}"))
-            display.notice(f"With another {new_task}, the best starts anew. The old: {kept}")
+            display.notice(
+                f"With another {new_task or 'env'}, the best starts anew. The old: {kept}"
+            )
+        variables.save(folder.path)
         return trainer.run(folder)
 
 
-def _rebuilt(saved: Checkpoint, settings: Settings, cores: int, new_task: str) -> Learner:
+def _rebuilt(
+    saved: Checkpoint, settings: Settings, cores: int, new_task: str, display: Display
+) -> Learner:
     try:
-        learner = Learner(settings, cores, saved)
+        learner = Learner(settings, cores, saved, resumes=True, notify=display.notice)
         if learner.spaces.agents != saved.spaces.agents:
             learner.close()
             raise UsageError("The number of agents cannot change. init_from can keep the weights.")

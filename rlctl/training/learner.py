@@ -1,7 +1,9 @@
 """The parts that learn, put together from the settings. It knows no folder and no clock."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
@@ -14,57 +16,92 @@ from rlctl.algos.rollout import Rollout, acted
 from rlctl.deploy import hardware
 from rlctl.envs.batched import open_envs
 from rlctl.envs.probe import probe
-from rlctl.envs.seat import EnvMistake
-from rlctl.envs.spaces import Spaces
-from rlctl.errors import RlctlError, UsageError
-from rlctl.nets.inputs import has_convolutions
-from rlctl.nets.layers import initialise
-from rlctl.nets.model import Model
-from rlctl.nets.settings import Heads
+from rlctl.envs.seat import Episode
+from rlctl.envs.surroundings import running_env_code
+from rlctl.envs.values import EnvMistake
+from rlctl.errors import RlctlError
 from rlctl.runs.checkpoint import Checkpoint
+from rlctl.schema import checked, overridden
+from rlctl.training import auto
+from rlctl.training.building import build_model
 from rlctl.training.collector import Collector
 from rlctl.training.episodes import EpisodeWindow
+from rlctl.training.normalising import ObservationStatistics
+from rlctl.training.rewards import GAP, RewardLimiter
 from rlctl.training.settings import Settings
 
 
 class Learner:
-    def __init__(self, settings: Settings, cores: int, weights: Checkpoint | None = None) -> None:
-        self.settings, self.spaces = settings, probe(settings.env)
-        algo, kind = settings.algo_settings(), find_algorithm(settings.algo_name)
-        if weights:
-            weights.spaces.check_same(self.spaces, "the checkpoint")
-        plain = _plain_heads(settings, self.spaces, weights)
-        heads = kind.heads(algo, self.spaces, settings.network, plain)
-        self.model = model = _new_model(settings, self.spaces, heads, weights)
-        self.engine = engine = hardware.choose_engine(model, settings.device, settings.engine)
-        self.threads = hardware.choose_threads(model, engine, settings.threads, cores)
-        self.bfloat16 = hardware.wants_bfloat16(model, engine, settings.network.precision)
-        torch.set_num_threads(self.threads)
-        if model.inputs.images and engine.kind == "eager":
-            machine.keep_freed_memory()
-        model.to(engine.device).use_bfloat16(self.bfloat16)
-
-        slots = settings.env.num_envs * self.spaces.agents
-        horizon = algo.horizon_for(settings.env.num_envs, self.spaces.reals)
-        self.rollout = Rollout(model, horizon, slots, engine.device)
-        self.algorithm = kind(algo, model, self.rollout, engine)
-        if not weights:
-            self.algorithm.start_policy()
-        self.update_statistics = engine.capture(self._update_statistics)
-        self.totals = torch.zeros(2, dtype=torch.float64, device=engine.device)
-        self.take_totals = engine.capture(self._take_totals)
-        self.episodes = EpisodeWindow()
+    def __init__(
+        self,
+        settings: Settings,
+        cores: int,
+        weights: Checkpoint | None = None,
+        *,
+        resumes: bool = False,
+        notify: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        """It starts from `weights`. If it `resumes` their run, it keeps what `auto` came to."""
+        self.settings, self.notify = settings, notify
         self.step = self.iteration = 0
         self.update_seconds = 0.0
+        self.episodes = EpisodeWindow()
+        self.reward_limiter = RewardLimiter(len(settings.env.all_streams))
+        self.has_limited_rewards = False
         self.gamma: float | None = None
-        self._follow_time_limit()
-        self.envs = open_envs(settings.env, self.spaces, settings.seed, cores)
-        correlation = self.algorithm.now["noise_correlation"]
-        self.collector = Collector(model, self.envs, self.rollout, correlation, engine)
+        self.checkpointable: dict[str, Any] = {}  # the collector's state after the last iteration
+        # What `collect` leaves for `learn`.
+        self.scheduled: dict[str, float] = {}
+        self.generator = np.random.default_rng(settings.seed)
+        self.finished: list[Episode] = []
+
+        with running_env_code(settings.env), ExitStack() as stack:
+            findings = probe(settings.env, evaluates=settings.eval.every != 0)
+            self.findings, self.spaces = stack.enter_context(closing(findings)), findings.spaces
+            if weights:
+                weights.spaces.check_same(self.spaces, "the checkpoint")
+            self.resolved = auto.resolve_numbers(
+                settings, settings.algo_settings(), findings, weights if resumes else None
+            )
+            in_effect = checked(overridden(settings.as_data(), self.resolved), Settings)
+            algo, kind = in_effect.algo_settings(), find_algorithm(settings.algo_name)
+
+            plain = auto.plain_heads(settings, self.spaces, weights)
+            heads = kind.heads(algo, self.spaces, settings.network, plain)
+            self.model = model = build_model(settings, self.spaces, heads, weights)
+            self.engine = engine = hardware.choose_engine(
+                model, settings.device, settings.engine, notify
+            )
+            self.threads = hardware.choose_threads(model, engine, settings.threads, cores)
+            self.bfloat16 = hardware.wants_bfloat16(model, engine, settings.network.precision)
+            torch.set_num_threads(self.threads)
+            if model.inputs.images and engine.kind == "eager":
+                machine.keep_freed_memory()
+            model.to(engine.device).use_bfloat16(self.bfloat16)
+
+            slots = in_effect.env.num_envs * self.spaces.agents
+            self.rollout = Rollout(model, int(algo.horizon), slots, engine.device)
+            is_unproven = ":" in settings.algo_name and engine.check == "off"
+            for_algorithm = replace(engine, check="start") if is_unproven else engine
+            with self._updating():
+                self.algorithm = kind(algo, model, self.rollout, for_algorithm)
+            if not weights:
+                self.algorithm.start_policy()
+            self.statistics = ObservationStatistics(model.inputs, self.rollout, engine)
+            self.totals = torch.zeros(2, dtype=torch.float64, device=engine.device)
+            self.take_totals = engine.capture(self._take_totals)
+            self._follow_time_limit()
+
+            self.envs = open_envs(in_effect.env, findings, settings.seed, cores)
+            stack.enter_context(closing(self.envs))
+            correlation = self.algorithm.now["noise_correlation"]
+            self.collector = Collector(model, self.envs, self.rollout, correlation, engine)
+            self._resources = stack.pop_all()
 
     def begin(self) -> None:
         try:
-            self.envs.begin()
+            with running_env_code(self.settings.env):
+                self.envs.begin()
         except EnvMistake as mistake:
             raise self._blame_env(mistake, 0) from None
         self.checkpointable = self.collector.state_dict()
@@ -89,16 +126,18 @@ class Learner:
         started, algorithm = perf_counter(), self.algorithm
         self.episodes.add(self.finished)
         self._follow_time_limit()
+        self._limit_rewards()
         # The normaliser must stay as it was in acting, except for a new model, which ignores it.
         new_model = not self.iteration and self.model.inputs.needs_statistics
         if new_model:
-            self.update_statistics()
-        if algorithm.pretrains and not self.iteration:
-            algorithm.pretrain(self.generator)
-        else:
-            algorithm.update(self.generator)
+            self.statistics.update()
+        with self._updating():
+            if algorithm.pretrains and not self.iteration:
+                algorithm.pretrain(self.generator)
+            else:
+                algorithm.update(self.generator)
         if not new_model:
-            self.update_statistics()
+            self.statistics.update()
         self.take_totals()
         (transitions, weights), figures = self.totals.tolist(), algorithm.meter.read()
         if not math.isfinite(weights + sum(figures.values())):
@@ -108,17 +147,46 @@ class Learner:
         self.update_seconds += perf_counter() - started
         return self.episodes.means | figures | {"lr": self.scheduled["lr"], "gamma": self.gamma}
 
+    @contextmanager
+    def _updating(self) -> Iterator[None]:
+        """Gives a user's modules their training mode, and random numbers that a resume repeats."""
+        if not self.settings.has_own_learning_code:
+            yield
+            return
+        device = self.engine.device
+        (seed,) = np.random.SeedSequence([self.settings.seed, self.iteration, 1]).generate_state(1)
+        with torch.random.fork_rng([device] if device.type == "cuda" else []):
+            torch.manual_seed(seed)
+            self.model.train()
+            try:
+                yield
+            finally:
+                self.model.eval()
+
+    @contextmanager
+    def lending_env(self) -> Iterator[None]:
+        """Where evaluation must use the training env, takes up its episode again afterwards."""
+        yield
+        if self.findings.instance:
+            self.envs.load_state_dict(self.checkpointable["envs"])
+
+    def _limit_rewards(self) -> None:
+        outlier = self.reward_limiter.limit(self.rollout.reward[1:].flatten(0, 1))
+        if outlier and not self.has_limited_rewards:
+            self.has_limited_rewards = True
+            self.notify(
+                f"After step {self.step:,} the env gave a reward of {outlier[0]:g}, over {GAP:,} "
+                f"times the size of the others. Learning took it as {outlier[1]:g}. If such "
+                "rewards keep coming, they will count in full."
+            )
+
     def _follow_time_limit(self) -> None:
-        gamma = self.algorithm.settings.gamma_for(self.episodes.time_limit, self.spaces.reals)
+        gamma = float(self.algorithm.settings.gamma)
+        if "algo.gamma" in self.resolved:
+            gamma = auto.gamma_within(self.episodes.time_limit, gamma)
         if gamma != self.gamma:
             self.gamma = gamma
             self.model.gammas.copy_(torch.tensor(self.settings.env.gammas(gamma)))
-
-    def _update_statistics(self) -> None:
-        rollout = self.rollout
-        self.model.inputs.update(
-            [acted(entry) for entry in rollout.observations], acted(rollout.valid)
-        )
 
     def _take_totals(self) -> None:
         """The real transitions, and a sum that is finite only if all weights are."""
@@ -136,38 +204,43 @@ class Learner:
             "algorithm": self.algorithm.state_dict(),
             "collector": self.checkpointable,
             "episodes": self.episodes.state_dict(),
+            "rewards": self.reward_limiter.state_dict(),
             "env_seconds": self.collector.env_seconds,
             "update_seconds": self.update_seconds,
             "arithmetic": self.arithmetic,
         }
 
-    def load_state_dict(self, step: int, state: Mapping[str, Any]) -> str | None:
+    def load_state_dict(self, step: int, state: Mapping[str, Any], same_task: bool) -> str | None:
         """Returns why the run will not equal an unbroken one, if it will not."""
         self.step, self.iteration = step, state["iteration"]
-        self.collector.env_seconds, self.update_seconds = (
-            state["env_seconds"],
-            state["update_seconds"],
-        )
+        self.collector.env_seconds = state["env_seconds"]
+        self.update_seconds = state["update_seconds"]
         self.algorithm.load_state_dict(state["algorithm"])
         self.episodes.load_state_dict(state["episodes"])
+        self.reward_limiter.load_state_dict(state["rewards"])
         self._follow_time_limit()
-        restarted = self.collector.load_state_dict(state["collector"])
+        with running_env_code(self.settings.env):
+            lost = self.collector.load_state_dict(state["collector"], same_task)
         self.checkpointable = self.collector.state_dict()
-        if restarted:
-            return f"{restarted}. It goes on from new episodes"
-        if state["arithmetic"] != self.arithmetic:
-            return f"it ran on {state['arithmetic']}, and now rounds as {self.arithmetic} does"
-        return None
+        reasons = [lost] if lost else []
+        if state["algorithm"]["optimisers"] is None:
+            reasons.append("the optimisers' state could not be read, so they start anew")
+        if not lost and state["arithmetic"] != self.arithmetic:
+            reasons.append(
+                f"it ran on {state['arithmetic']}, and now rounds as {self.arithmetic} does"
+            )
+        return "; ".join(reasons) or None
 
     @property
     def arithmetic(self) -> str:
         """All that decides how numbers are rounded."""
-        threads = f"{self.threads} thread" + "s" * (self.threads > 1)
+        threads = f"{self.threads} threads" if self.threads > 1 else "1 thread"
         precision = "bfloat16" if self.bfloat16 else "float32"
         return f"{self.engine.device.type}, {self.engine.kind} engine, {threads}, {precision}"
 
     def close(self) -> None:
-        self.envs.close()
+        with running_env_code(self.settings.env):
+            self._resources.close()
 
 
 class Diverged(RlctlError):
@@ -175,38 +248,4 @@ class Diverged(RlctlError):
         super().__init__(
             f"The update diverged after step {step:,}: a loss, a weight or an action is not "
             "finite. The checkpoints from before are sound. Try a lower algo.lr."
-        )
-
-
-def _plain_heads(settings: Settings, spaces: Spaces, saved: Checkpoint | None) -> Heads:
-    network = settings.network
-    streams = tuple(stream.weight for stream in settings.env.all_streams.values())
-    if saved and saved.config["network"] == settings.as_data()["network"]:
-        old = saved.heads
-        return Heads(streams, old.shared, hidden=old.hidden, encoders=old.encoders)
-    # Convolutions cost too much to run twice; dense layers learn better apart.
-    by_default = has_convolutions(spaces, network) and network.critic_hidden is None
-    return Heads(streams, by_default if network.shared == "auto" else network.shared)
-
-
-def _new_model(settings: Settings, spaces: Spaces, heads: Heads, saved: Checkpoint | None) -> Model:
-    torch.set_num_threads(1)  # the starting weights must not depend on the cores
-    torch.manual_seed(settings.seed)
-    model = Model(spaces, settings.network, heads)
-    if saved:
-        _check_same_model(saved, model)
-        model.load_arrays(saved.model)
-    else:
-        initialise(model)
-    return model
-
-
-def _check_same_model(saved: Checkpoint, model: Model) -> None:
-    ours = {name: tuple(tensor.shape) for name, tensor in model.state_dict().items()}
-    theirs = {name: array.shape for name, array in saved.model.items()}
-    for name in (name for name in ours | theirs if ours.get(name) != theirs.get(name)):
-        raise UsageError(
-            f"The checkpoint's network is not this run's: {name} is {theirs.get(name, 'absent')} "
-            f"there and {ours.get(name, 'absent')} here. Use its network, algo and "
-            "env.streams settings."
         )

@@ -22,6 +22,7 @@ class CheckpointSettings(Plain, frozen=True):
 class EvalSettings(Plain, frozen=True):
     every: Whole | Literal["auto"]
     episodes: Count
+    mode: Literal["auto", "greedy", "sample"]
     seed: Whole
 
 
@@ -30,7 +31,7 @@ class Settings(Plain, frozen=True):
     seed: Whole
     device: str
     threads: Count | Literal["auto"]
-    engine: Literal["auto", "eager"]
+    engine: Literal["auto", "eager", "check"]
     init_from: str | None
     tensorboard: bool
     env: EnvSettings
@@ -46,7 +47,13 @@ class Settings(Plain, frozen=True):
     @property
     def code(self) -> list[str]:
         """All the outside code that this run would load."""
-        return self.env.code + self.network.code + [self.algo_name] * (":" in self.algo_name)
+        algorithms = [self.algo_name] if ":" in self.algo_name else []
+        return self.env.code + self.network.code + algorithms
+
+    @property
+    def has_own_learning_code(self) -> bool:
+        """Whether the algorithm or an encoder is the user's."""
+        return ":" in self.algo_name or bool(self.network.code)
 
     def algo_settings(self) -> AlgoSettings:
         from rlctl.algos.registry import find_algorithm  # imports torch

@@ -12,35 +12,47 @@ MASK_SOURCES = {
     "method": "from action_masks()",
     None: "none",
 }
+REPEATS = {
+    True: "follow from their seeds",
+    False: "depend on more than their seeds, so a resume starts new ones and evaluations vary",
+    None: "",
+}
 LONG_EPISODE = 3000
 STEPS_BEFORE_DOUBT = 10_000  # a rare reward may need a while to show
 
 
-def summarise(learner: Learner, folder: Path) -> dict[str, str]:
+def summarise(learner: Learner, folder: Path, resumed_at: int | None = None) -> dict[str, str]:
     settings, spaces, model = learner.settings, learner.spaces, learner.model
     entries = [
         f"{_entry(leaf)} ({reader.description})"
         for leaf, reader in zip(spaces.observations, model.inputs.readers, strict=True)
     ]
     network = settings.network
-    layers = [f"{model.hidden} {network.activation}"] * bool(model.hidden)
-    layers += [f"LSTM {network.memory}"] * bool(network.memory)
-    layers += ["shared by actor and critic"] * model.design.shared
-    layers += [f"{sum(parameter.numel() for parameter in model.parameters()):,} weights"]
+    layers = [
+        f"{model.hidden} {network.activation}" if model.hidden else "",
+        f"LSTM {network.memory}" if network.memory else "",
+        "shared by actor and critic" if model.design.shared else "",
+        f"{sum(parameter.numel() for parameter in model.parameters()):,} weights",
+    ]
+    chosen = (f"{key}={number:.6g}" for key, number in learner.resolved.items())
     streams = [f"{name} x {each.weight:g}" for name, each in settings.env.all_streams.items()]
     guide = f"{settings.env.heuristic}, in {settings.env.heuristic_chance:.0%} of episodes"
     summary = {
         "env": f"{settings.env.id}, {learner.envs.description}",
-        "agents": f"{spaces.agents}, with one shared policy" * (spaces.agents > 1),
+        "episodes": REPEATS[learner.findings.repeats],
+        "instances": learner.findings.choice,
+        "agents": f"{spaces.agents}, with one shared policy" if spaces.agents > 1 else "",
         "sees": "; ".join(entries),
         "left out": ", ".join(spaces.left_out),
         "does": "; ".join(map(_entry, spaces.actions)),
         "masks": MASK_SOURCES[spaces.mask] if spaces.branches else "",
-        "rewards": " + ".join(streams) * (len(streams) > 1),
+        "rewards": " + ".join(streams) if len(streams) > 1 else "",
         "heuristic": guide if settings.env.heuristic else "",
-        "learns": f"{settings.algo_name}, {', '.join(layers)}",
+        "learns": f"{settings.algo_name}, {', '.join(filter(None, layers))}",
+        "chose": " ".join(chosen),
         "runs on": learner.arithmetic,
         "folder": str(folder),
+        "resumes": "" if resumed_at is None else f"from step {resumed_at:,}",
     }
     return {name: text for name, text in summary.items() if text}
 

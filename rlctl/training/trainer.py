@@ -6,23 +6,29 @@ from time import perf_counter
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import astuple
 
 from rlctl.envs.games import EVALUATION_CAP
+from rlctl.envs.surroundings import running_env_code
 from rlctl.envs.vector import GymnasiumEnvs
 from rlctl.errors import RlctlError
+from rlctl.nets.names import named_tensors, to_arrays
 from rlctl.runs import checkpoint, trust
-from rlctl.runs.checkpoint import Checkpoint, Progress
+from rlctl.runs.checkpoint import Checkpoint, Progress, Seconds
 from rlctl.runs.display import Display
+from rlctl.runs.env_files import source_digests
 from rlctl.runs.folder import RunFolder
 from rlctl.runs.metrics import MetricsLog, Row
 from rlctl.runs.tensorboard import TensorBoardLog
+from rlctl.runs.upgrades import VERSION
 from rlctl.schema import NonNegative, Whole
 from rlctl.training.learner import Diverged, Learner
 from rlctl.training.monitor import Monitor
 from rlctl.training.signals import Signals
 from rlctl.training.summary import doubts, summarise
 
-SECONDS_BETWEEN_SAVES = 60
+# The gap between saves doubles from the first to the longest, so an early kill loses little.
+FIRST_SAVE_SECONDS, SECONDS_BETWEEN_SAVES = 5, 60
 
 
 class Result(NamedTuple):
@@ -37,27 +43,36 @@ class Result(NamedTuple):
 
 
 class Trainer:
-    def __init__(self, learner: Learner, display: Display, cores: int) -> None:
+    def __init__(
+        self, learner: Learner, display: Display, cores: int, weights: Checkpoint | None
+    ) -> None:
         self.learner, self.display, self.cores = learner, display, cores
         self.settings = learner.settings
         self.config = self.settings.as_data()
         self.signature = trust.sign(self.config)
-        self.monitor, self.signals = Monitor(learner, cores), Signals()
+        self.sources = source_digests(self.settings.env)
+        self.monitor = Monitor(learner, cores, weights.mode if weights else "greedy")
+        self.signals = Signals()
+        self.finished_steps: list[int] = []
+        self.resumed_at: int | None = None
         self.row: Row = {}
         self.logged = True  # the last iteration's row is evaluated and written
         self.whole = True  # no update is half done
         self.seconds = self.save_seconds = self.eval_seconds = 0.0
         self.said: set[str] = set()
 
-    def restore(self, saved: Checkpoint) -> None:
+    def restore(self, saved: Checkpoint, same_task: bool) -> None:
         learner, state = self.learner, saved.training
-        inexact = learner.load_state_dict(saved.step, state.learner)
+        inexact = learner.load_state_dict(saved.step, state.learner, same_task)
         # The learner takes these as they come, and a crafted one would fail only later.
         msgspec.convert([learner.iteration, learner.episodes.count], list[Whole])
         msgspec.convert([learner.collector.env_seconds, learner.update_seconds], list[NonNegative])
         self.monitor.load_state_dict(state.monitor)
         self.row, self.logged = state.row, state.logged
-        self.seconds, self.save_seconds, self.eval_seconds = state.seconds
+        self.seconds, self.save_seconds, self.eval_seconds = astuple(state.seconds)
+        self.resumed_at, self.finished_steps = saved.step, list(state.finished_steps)
+        if saved.config["steps"] <= saved.step < self.settings.steps:
+            self.finished_steps.append(saved.step)
         if inexact:
             self.display.notice(f"This resume is not exact: {inexact}.")
 
@@ -65,14 +80,16 @@ class Trainer:
         learner, best = self.learner, folder.read_best()
         self.folder, self.best_score = folder, best.score if best else None
         with ExitStack() as stack:
+            stack.enter_context(closing(self.monitor))  # last, since an env's close can hang
             stack.enter_context(self.signals.caught())
-            stack.enter_context(closing(self.monitor))
             self.log = self._open_log(stack)
             self.tensorboard = None
             if self.settings.tensorboard:
                 self.tensorboard = TensorBoardLog(self.folder.path, learner.step)
                 stack.enter_context(closing(self.tensorboard))
-            self.display.start(summarise(learner, self.folder.path), self.settings.steps)
+            self.display.start(
+                summarise(learner, self.folder.path, self.resumed_at), self.settings.steps
+            )
             stack.enter_context(closing(self.display))
             self.started = perf_counter() - self.seconds
             try:
@@ -95,7 +112,7 @@ class Trainer:
 
     def _iterate(self) -> None:
         learner = self.learner
-        with self.signals.interruptible():
+        with running_env_code(self.settings.env), self.signals.interruptible():
             learner.collect()
         self.whole = False
         figures = learner.learn()
@@ -131,11 +148,19 @@ class Trainer:
 
     def _evaluate(self) -> None:
         started = perf_counter()
-        with self.signals.interruptible():
-            result = self.monitor.evaluate()
-        self.row |= self.monitor.count(result)
-        self.eval_seconds += perf_counter() - started
-        if result.cut:
+        mode = self.monitor.mode
+        try:
+            with running_env_code(self.settings.env), self.signals.interruptible():
+                results = self.monitor.evaluate()
+        finally:
+            self.eval_seconds += perf_counter() - started
+        self.row |= self.monitor.count(results)
+        if self.monitor.mode != mode and self.monitor.mode == "sample":
+            self._say_once(
+                "Sampled actions play clearly better than greedy ones. While that holds, "
+                "evaluations, checkpoints and exports sample. eval.mode=greedy turns that off."
+            )
+        if any(result.cut for result in results):
             self._say_once(
                 f"Evaluation cuts episodes at {EVALUATION_CAP:,} steps. "
                 "env.max_steps sets another limit."
@@ -147,7 +172,8 @@ class Trainer:
             return True
         if every:
             return step // every > self.saved_step // every
-        return self.seconds - self.saved_at >= SECONDS_BETWEEN_SAVES
+        gap = min(SECONDS_BETWEEN_SAVES, max(FIRST_SAVE_SECONDS, self.saved_at))
+        return self.seconds - self.saved_at >= gap
 
     def _save(self, *, best: bool = False) -> None:
         started = perf_counter()
@@ -160,6 +186,7 @@ class Trainer:
         self.save_seconds += perf_counter() - started
 
     def _save_what_is_whole(self, *, diverged: bool) -> None:
+        self.seconds = perf_counter() - self.started  # as its parts do, it counts the dropped work
         if self.whole and not diverged:
             with suppress(RlctlError):  # the first error is the one to report
                 self._save()
@@ -173,27 +200,32 @@ class Trainer:
     def _checkpoint(self) -> Checkpoint:
         learner = self.learner
         return Checkpoint(
-            version=checkpoint.VERSION,
+            version=VERSION,
             step=learner.step,
             config=self.config,
             signature=self.signature,
             spaces=learner.spaces,
             heads=learner.model.design,
-            model=learner.model.arrays(),
+            resolved=learner.resolved,
+            sources=self.sources,
+            model=to_arrays(named_tensors(learner.model)),
+            mode=self.monitor.mode,
             score=self.row.get("eval_return"),
             training=Progress(
                 learner=learner.state_dict(),
                 monitor=self.monitor.state_dict(),
                 row=self.row,
                 logged=self.logged,
-                seconds=(self.seconds, self.save_seconds, self.eval_seconds),
+                seconds=Seconds(self.seconds, self.save_seconds, self.eval_seconds),
+                finished_steps=self.finished_steps,
             ),
         )
 
     def _suggest_workers(self) -> None:
         env, slow = self.settings.env, self.row["env_seconds"] > 0.6 * max(self.seconds, 10)
         idle_cores = env.workers == 0 and min(self.cores, env.num_envs) > 1
-        if slow and idle_cores and isinstance(self.learner.envs, GymnasiumEnvs):
+        in_one_process = self.learner.findings.arrangement == "together"
+        if slow and idle_cores and in_one_process and isinstance(self.learner.envs, GymnasiumEnvs):
             self._say_once(
                 "The env takes most of the time. env.workers=auto would step it on all cores."
             )

@@ -11,8 +11,10 @@ class Constant(gymnasium.Env):
     observation_space = spaces.Box(0, 1, (1,))
     action_space = spaces.Discrete(2)
 
-    def __init__(self, length=10**9):
+    def __init__(self, length=10**9, reals=0):
         self.length = length
+        if reals:
+            self.action_space = spaces.Box(-1, 1, (reals,))
 
     def reset(self, *, seed=None, options=None):
         self.time = 0

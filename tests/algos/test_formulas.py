@@ -110,7 +110,7 @@ def test_adam_with_clipping_matches_torch():
     ours = [torch.nn.Parameter(torch.randn(shape)) for shape in [(3, 5), (7,)]]
     theirs = [torch.nn.Parameter(each.detach().clone()) for each in ours]
     adam, reference = (
-        Adam(ours, max_norm=0.5, lr_width=None),
+        Adam(ours, max_norm=0.5, lr_width=None, fan_ins={}),
         torch.optim.Adam(theirs, 0.01, eps=1e-5),
     )
     for _ in range(20):
@@ -124,7 +124,7 @@ def test_adam_with_clipping_matches_torch():
 
 def test_rmsprop_divides_by_a_corrected_average():
     weight = torch.nn.Parameter(torch.zeros(1))
-    rmsprop = RmsProp([weight], max_norm=None, lr_width=None)
+    rmsprop = RmsProp([weight], max_norm=None, lr_width=None, fan_ins={})
     for gradient in (2, 1):
         minimise(gradient * weight.sum(), [rmsprop], tensor(0.1))
     mean_square = (0.99 * 4 + 1) / 1.99
@@ -132,9 +132,10 @@ def test_rmsprop_divides_by_a_corrected_average():
 
 
 def test_wide_layers_take_smaller_steps():
-    shapes = [(16, 300), (256, 2), (2, 16, 8, 8), (300,)]  # dense, dense, convolution, bias
-    weights = [torch.nn.Parameter(torch.zeros(shape)) for shape in shapes]
-    minimise(sum(each.sum() for each in weights), [Adam(weights, None, lr_width=64)], tensor(1.0))
+    weights = [torch.nn.Parameter(torch.zeros(5)) for _ in range(4)]
+    fan_ins = dict(zip(weights, [16, 256, 1024], strict=False))  # the last is a bias
+    adam = Adam(weights, None, lr_width=64, fan_ins=fan_ins)
+    minimise(sum(each.sum() for each in weights), [adam], tensor(1.0))
     assert [-each.mean().item() for each in weights] == pytest.approx([1, 0.5, 0.25, 1], rel=1e-4)
 
 

@@ -6,11 +6,9 @@ import torch
 
 import rlctl
 from rlctl.algos.rollout import acted
-from rlctl.config.compose import compose
 from rlctl.errors import UsageError
 from rlctl.imports import load_module
 from rlctl.nets.distributions import Action
-from rlctl.training.settings import resolve
 from tests.support import ROOT, TESTS, make_learner, metrics, run_cli, train
 
 TASKS = f"env={TESTS}/algos/tasks.py"
@@ -166,7 +164,7 @@ class TestPpoCma:
             "algo.start_mean=-1", "algo.start_sd=0.5", f"algo.pretrain_steps={pretraining}"
         )
         learner.collect()
-        learner.update_statistics()
+        learner.statistics.update()
         if pretraining:
             learner.learn()
         policy, _ = learner.model.policy([acted(learner.rollout.observations[0])], None, None)
@@ -221,10 +219,13 @@ def test_the_discount_follows_a_short_time_limit(ending, gamma):
     assert rlctl.load(run).model.gammas.tolist() == pytest.approx([gamma])
 
 
-@pytest.mark.parametrize(("reals", "gamma"), [(0, 0.99), (7, 0.993), (8, 0.990), (17, 0.986)])
-def test_a_broad_action_lowers_the_discount(reals, gamma):
-    settings = resolve(compose()).algo_settings()
-    assert settings.gamma_for(1000, reals) == pytest.approx(gamma, abs=2e-4)
+def test_a_broad_action_lowers_the_discount_that_the_critic_learns():
+    """With a reward of 1 for ever, the value is 1 / (1 - γ)."""
+    endless = (f"{TASKS}:Constant", "algo.horizon=64", "algo.epochs=2", "steps=4e4")
+    runs = [train(*endless, f"env.kwargs.reals={reals}") for reals in (2, 64)]
+    narrow, broad = (rlctl.load(run).value(ONE) for run in runs)
+    assert broad < narrow / 2
+    assert broad == pytest.approx(1 / (1 - metrics(runs[1])[-1]["gamma"]), rel=0.05)
 
 
 def test_the_sd_stays_above_its_floor_until_that_falls():

@@ -53,7 +53,7 @@ class Stuck(Plain):
             deadlock()
 
     def step(self, action):
-        if self.steps == 20 and Path("stuck-in-step").exists():
+        if self.steps == 40 and Path("stuck-in-step").exists():
             deadlock()
         return super().step(action)
 

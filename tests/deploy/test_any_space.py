@@ -17,9 +17,11 @@ from rlctl.deploy.export import export
 from rlctl.deploy.policy import Policy
 from rlctl.envs.spaces import action_at, describe
 from rlctl.nets.model import Model
+from rlctl.nets.readings import choose_readings
 from rlctl.nets.settings import Heads
 from rlctl.training.settings import resolve
 from tests.deploy.exported import open_export
+from tests.nets.test_normalisers import take_in
 
 FLOATS = ["float16", "float32", "float64"]
 WHOLES = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64", "bool"]
@@ -101,6 +103,10 @@ def run_settings():
     return resolve(compose("network.hidden=[8]", "engine=eager"))
 
 
+def as_checkpoint(config):
+    return SimpleNamespace(config=config, step=0, mode="greedy", mode_for=lambda _: "greedy")
+
+
 def make_policy(run_settings, case, engine):
     """With random weights, large enough to reach the bounds, and statistics from samples."""
     case["observation"].seed(0)
@@ -108,7 +114,9 @@ def make_policy(run_settings, case, engine):
     spaces = describe(case["observation"], case["action"], case["stack"], ())
     spaces = replace(spaces, mask="info" if case["masked"] and spaces.branches else None)
     network = replace(run_settings.network, memory=case["memory"])
-    model = Model(spaces, network, Heads((1.0,))).requires_grad_(False)
+    model = Model(
+        spaces, network, Heads((1.0,), hidden=[8], inputs=choose_readings(spaces, network))
+    ).requires_grad_(False)
     for parameter in model.parameters():
         parameter.normal_(std=0.1 if parameter.numel() > 1000 else 0.5)
     stacks = [[case["observation"].sample() for _ in range(spaces.stack)] for _ in range(BATCH)]
@@ -118,13 +126,14 @@ def make_policy(run_settings, case, engine):
         ).reshape(BATCH, *leaf.shape)
         for leaf in spaces.observations
     }
-    seen = [torch.from_numpy(array.astype(np.float32)) for array in feed.values()]
-    model.inputs.update(seen, torch.ones(BATCH, dtype=torch.bool))
+    seen = [torch.from_numpy(array.astype(float).repeat(9, 0)) for array in feed.values()]
+    for scale, rows, valid in model.inputs.samples(seen, torch.ones(9 * BATCH, dtype=torch.bool)):
+        take_in(scale, rows, valid)
     if spaces.mask:
         random = np.random.default_rng(0)
         draws = [random.random((BATCH, choices)) for choices in spaces.branches]
         feed["action_mask"] = np.hstack([d >= np.median(d, 1, keepdims=True) for d in draws])
-    return Policy(model, run_settings.as_data() | {"engine": engine}), feed
+    return Policy(model, as_checkpoint(run_settings.as_data() | {"engine": engine})), feed
 
 
 def actions_of(policy, feed, sample=False):
@@ -148,7 +157,7 @@ def assert_legal(space, spaces, feed, actions):
 def assert_export_agrees(run_settings, case, kind):
     policy, feed = make_policy(run_settings, case, "eager")
     spaces, file = policy.model.spaces, Path(tempfile.mkdtemp(dir="."), f"policy.{kind}")
-    export(policy.model, SimpleNamespace(config=policy.config, step=0), file, kind)
+    export(policy.model, as_checkpoint(policy.config), file, kind)
     if case["memory"]:
         feed["memory"] = np.zeros((BATCH, 2 * case["memory"]), np.float32)
     outputs = open_export(file)[1](feed)

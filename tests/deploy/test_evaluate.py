@@ -47,8 +47,8 @@ def test_one_episode_claims_no_interval(trained, capfd):
 
 
 def test_only_the_envs_that_play_are_built(trained):
-    evaluate(trained(CLOCK), 2, {"env.num_envs": 16})
-    assert len(Path("made.txt").read_text()) == 2 + 1  # and the one that shows its spaces
+    evaluate(trained(CLOCK), 2, {"env.num_envs": 16, "env.folder": "."})
+    assert len(Path("made.txt").read_text()) == 2 + 3  # and those of the start-up check
 
 
 def test_a_teams_return_is_the_mean_over_its_agents(trained):
@@ -111,7 +111,7 @@ def test_only_evaluating_needs_trust_in_the_env(trained, monkeypatch):
         ({"overrides": {"env.max_step": 2}}, "Did you mean env.max_steps"),
         ({"overrides": {"algo.lr": 1}}, "algo.lr has no effect"),
         ({"overrides": {"env.streams.bonus.weight": 1}}, "has no effect"),
-        ({"overrides": {"engine": "fast"}}, "engine must be auto or eager"),
+        ({"overrides": {"engine": "fast"}}, "engine must be auto or check or eager"),
         ({"overrides": {"device": "tpu"}}, "device=tpu"),
         ({"seed": -1}, "seed"),
         ({"record": "new/episodes.ckpt"}, r"must end in \.npz"),

@@ -15,7 +15,7 @@ from examples.play_onnx import entries, play
 from rlctl.cli.exporting import export_policy
 from rlctl.deploy import export
 from rlctl.deploy.export_check import check_export
-from rlctl.deploy.greedy import GreedyPolicy
+from rlctl.deploy.exported import ExportedPolicy
 from rlctl.errors import RlctlError, UsageError
 from tests.deploy.exported import open_export
 from tests.deploy.runs import BREAKOUT, CARTPOLE, EAGER, EVERYTHING, PENDULUM, TAXI
@@ -34,18 +34,19 @@ def exported(trained):
     return file_of
 
 
-class FireOnReset(gymnasium.Wrapper):
+class Start(gymnasium.Wrapper):
     def reset(self, **options):
-        first = self.env.reset(**options)
-        self.unwrapped.step(1)
-        return first
+        self.env.reset(**options)
+        for action in [1] + [0] * (self.np_random.integers(30) - 1):  # FIRE, then no-ops
+            observation, *_, info = self.env.step(action)
+        return observation, info
 
 
 def breakout():
     """As the export's description says to build it."""
     gymnasium.register_envs(ale_py)
     game = gymnasium.make("ALE/Breakout-v5", frameskip=1, repeat_action_probability=0)
-    frames = FireOnReset(AtariPreprocessing(game, frame_skip=4, screen_size=42))
+    frames = AtariPreprocessing(Start(game), noop_max=0, frame_skip=4, screen_size=42)
     return gymnasium.wrappers.TimeLimit(FrameStackObservation(frames, 4), 40)
 
 
@@ -184,7 +185,7 @@ def last_row_wrong(gears):
     ],
 )
 def test_the_self_check_finds_each_kind_of_fault(trained, before, after):
-    policy = GreedyPolicy(rlctl.load(trained(EVERYTHING)).model)
+    policy = ExportedPolicy(rlctl.load(trained(EVERYTHING)).model, samples=False)
     sound = export._runner(policy, policy)
     check_export(policy, sound)
     with pytest.raises(RlctlError, match="differs"):
@@ -192,7 +193,7 @@ def test_the_self_check_finds_each_kind_of_fault(trained, before, after):
 
 
 def test_the_self_check_lets_rounding_tip_a_tie(trained):
-    policy = GreedyPolicy(rlctl.load(trained(CARTPOLE)).model)
+    policy = ExportedPolicy(rlctl.load(trained(CARTPOLE)).model, samples=False)
     for parameter in policy.model.policy_head.parameters():
         parameter.zero_()
     tipped = copy.deepcopy(policy)

@@ -1,15 +1,16 @@
 """Whole iterations on each engine against eager torch, with schedules on."""
 
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 import rlctl
-from rlctl.deploy import hardware
-from rlctl.engine import Engine
+from rlctl.engine import formulas, jit
 from rlctl.engine.program import Program
+from rlctl.errors import RlctlError
 from tests.support import (
     ROOT,
     TESTS,
@@ -68,20 +69,35 @@ def test_the_default_cases_estimate_advantages_more_than_once():
 
 
 @pytest.mark.parametrize("case", ["continuous ppo at its defaults", "ppo_cma", "actor_critic"])
-def test_checks_raise_no_alarm_and_change_no_bit(case, monkeypatch):
-    def run_with(check):
-        engine = Engine("native", check=check, notify=pytest.fail)
-        monkeypatch.setattr(hardware, "choose_engine", lambda *_, **__: engine)
-        return train(*CASES[case], *SMALL, "steps=250")
+def test_checks_raise_no_alarm_and_change_no_bit(case):
+    notices, overrides = Notices(), (*CASES[case], *SMALL, "steps=250", "eval.every=250")
+    checked = train(*overrides, "eval.episodes=1", "engine=check", display=notices)
+    assert same_weights(checked, train(*overrides, "eval.every=0")) and notices.messages == []
 
-    unchecked = run_with("off")
-    assert same_weights(unchecked, run_with("start"))
-    assert same_weights(unchecked, run_with("always"))
+
+def test_engine_check_stops_where_a_kernel_is_wrong(monkeypatch):
+    monkeypatch.setitem(formulas.FORMULAS, "tanh", lambda x: x * 0.99)
+    monkeypatch.setattr(jit, "_addresses", {})
+    with pytest.raises(RlctlError, match="eager torch"):
+        train("env=CartPole-v1", *SMALL, "engine=check")
+
+
+def test_a_users_algorithm_follows_its_python_numbers_by_default(monkeypatch):
+    source = (ROOT / "examples/extending/reinforce.py").read_text()
+    source = source.replace('self.now["lr"]', 'self.now["lr"] * self.boost')
+    source = source.replace(
+        "        self.run_advantages()", "        self.boost *= 2\n        self.run_advantages()"
+    )
+    Path("boosted.py").write_text(source.replace("    reports =", "    boost = 1.0\n    reports ="))
+    overrides = ("--config-dir", str(ROOT / "examples/extending"), "algo=reinforce", *SMALL)
+    notices, overrides = Notices(), (*overrides, "algo.name=boosted.py:Reinforce", "algo.lr=1e-4")
+    fast, eager = train(*overrides, display=notices), train(*overrides, "engine=eager")
+    for name, expected in weights(eager).items():
+        np.testing.assert_allclose(weights(fast)[name], expected, rtol=2e-3, atol=2e-4)
+    assert ["self.boost has changed" in message for message in notices.messages] == [True]
 
 
 def test_the_example_algorithm_stays_native_under_checks(monkeypatch):
-    engine = Engine("native", check="start", notify=pytest.fail)
-    monkeypatch.setattr(hardware, "choose_engine", lambda *_, **__: engine)
     monkeypatch.chdir(ROOT)
     example = ("--config-dir", "examples/extending", "algo=reinforce", "env=CartPole-v1")
     with closing(make_learner(*example, *SMALL)) as learner:

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -135,7 +137,9 @@ class ThreeLives(gymnasium.Env):
 
 def test_three_lives_of_seven_points_are_one_game_of_21():
     board, finished = Board(describe(Discrete(1), Discrete(1), 1, []), envs=1, streams=1), []
-    game = AtariGame(ThreeLives(), env_settings("env=pong"), Plan(0), board, 0, finished)
+    env = ThreeLives()
+    instance = SimpleNamespace(env=env, reset=env.reset, attributes=None)
+    game = AtariGame(instance, env_settings("env=pong"), Plan(0), board, 0, finished)
     game.begin(0)
     for _ in range(3):
         board.events.fill(0)

@@ -28,7 +28,7 @@ def test_without_its_mask_the_same_env_is_not_solved():
 def test_illegal_actions_with_far_higher_logits_are_never_taken(tmp_path):
     run = quick(tiny("Needle", actions=3000, moving=False), "env.num_envs=2", steps=128)
     file, saved = find_checkpoint(run, False, print)
-    saved.model["policy_head.bias"] = np.float32([0] * 3 + [1e4] * 2997)
+    saved.model["actor/head/bias"] = np.float32([0] * 3 + [1e4] * 2997)
     checkpoint.write(file, saved)
 
     for options in ({}, {"sample": True}, {"video": tmp_path / "needle.gif"}):

@@ -54,5 +54,7 @@ def test_a_bad_number_stops_the_run_naming_env_step_and_field(fault, message, tm
 
 def test_a_heuristic_that_gives_no_action_is_named():
 
-    with pytest.raises(RlctlError, match=r"env\.heuristic gave None, which is not an action"):
+    with pytest.raises(
+        RlctlError, match=r"env\.heuristic \(shrug\) gave None, which is not an action"
+    ):
         quick(tiny("Lock"), f"env.heuristic={TINY}:shrug")

@@ -2,26 +2,31 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 from rlctl.config.compose import compose
 from rlctl.envs.spaces import describe
 from rlctl.errors import UsageError
 from rlctl.nets.encoders import width_of
 from rlctl.nets.inputs import Inputs
+from rlctl.nets.layers import initialise
+from rlctl.nets.readings import choose_readings
 from rlctl.nets.settings import NetworkSettings
 from rlctl.schema import checked
+from tests.nets.test_normalisers import take_in
 
 NETWORK = compose()["network"]
 
 
 def inputs(space, stack=1, **settings):
-    return Inputs(
-        describe(space, Discrete(2), stack, []), checked(NETWORK | settings, NetworkSettings)
-    )
+    spaces = describe(space, Discrete(2), stack, [])
+    return Inputs(spaces, choose_readings(spaces, checked(NETWORK | settings, NetworkSettings)))
 
 
 def read(inputs, frames):
-    inputs.update([frames], torch.ones(len(frames), dtype=torch.bool))
+    for scale, rows, valid in inputs.samples([frames], torch.ones(len(frames), dtype=torch.bool)):
+        take_in(scale, rows, valid)
     return inputs([frames]).images[0]
 
 
@@ -34,15 +39,15 @@ def image(*shape):
     [
         (image(84, 84, 3), 1, "atari, read as hwc", (3, 84, 84)),
         (image(3, 84, 84), 1, "atari, read as chw", (3, 84, 84)),
-        (image(84, 96), 1, "atari", (1, 84, 96)),
+        (image(84, 96), 1, "atari", (1, 84, 100)),
         (image(84, 84), 4, "atari", (4, 84, 84)),
-        (image(32, 48, 3), 2, "simple_cnn, read as hwc", (6, 32, 48)),
+        (image(32, 48, 3), 2, "simple_cnn, read as hwc", (6, 36, 52)),
         (image(4, 20, 20, 3), 1, "simple_cnn, read as hwc", (12, 20, 20)),
-        (Box(0, 10, (64, 64)), 1, "atari", (1, 64, 64)),
+        (Box(0, 10, (64, 64)), 1, "atari", (1, 68, 68)),
         (image(7, 7, 3), 1, "normalised", None),
         (image(128), 4, "normalised", None),
         (Box(-1, 1, (24, 24)), 1, "normalised", None),
-        (Box(0, np.inf, (64, 64, 1)), 1, "atari, read as hwc", (1, 64, 64)),
+        (Box(0, np.inf, (64, 64, 1)), 1, "atari, read as hwc", (1, 68, 68)),
         (Box(0, np.inf, (64, 64)), 1, "normalised", None),
         (MultiBinary(5), 1, "normalised", None),
         (MultiDiscrete(np.full((20, 20), 3)), 1, "one-hot", None),
@@ -54,24 +59,43 @@ def test_auto_gives_each_entry_a_network_that_fits(space, stack, description, sh
     if shape:
         batch = torch.from_numpy(np.array([[space.sample()] * stack] * 2))
         assert reader(batch).shape == (2, *shape)
-        assert width_of(reader.make_encoder(), shape) > 0
+        assert width_of(reader.make_encoder(same_padding=False), shape) > 0
 
 
 @pytest.mark.parametrize("stack", [1, 2])
 def test_the_same_frames_read_alike_in_either_layout(stack):
-    frames = torch.randint(256, (5, stack, 3, 84, 80), dtype=torch.uint8)
-    first = read(inputs(image(3, 84, 80), stack), frames)
-    last = read(inputs(image(84, 80, 3), stack), frames.permute(0, 1, 3, 4, 2))
+    frames = torch.randint(256, (200, stack, 3, 84, 76), dtype=torch.uint8)
+    first = read(inputs(image(3, 84, 76), stack), frames)
+    last = read(inputs(image(84, 76, 3), stack), frames.permute(0, 1, 3, 4, 2))
     assert torch.equal(first, last)
-    changes = (frames.float() - frames[:1]).flatten(1, 2)
-    read_changes = first - first[:1]
-    torch.testing.assert_close(read_changes / read_changes.max(), changes / changes.max())
+    changes, read_changes = (frames.float() - frames[:1]).flatten(1, 2), first - first[:1]
+    torch.testing.assert_close(
+        *(each / each.amax((0, 2, 3), keepdim=True) for each in (read_changes, changes))
+    )
+
+
+@given(
+    encoder=st.sampled_from(["auto", "atari", "simple_cnn", "resnet"]),
+    height=st.integers(36, 100),
+    width=st.integers(36, 100),
+    same_padding=st.booleans(),
+)
+@example("auto", 24, 21, False)
+def test_every_pixel_has_a_gradient(encoder, height, width, same_padding):
+    torch.manual_seed(0)
+    reading = inputs(Box(0, 1, (height, width, 1)), encoder=encoder, same_padding=same_padding)
+    read(reading, torch.rand(100, height, width, 1))
+    network = reading.images[0].make_encoder(same_padding)
+    initialise(network)
+    frames = torch.rand(8, height, width, 1, requires_grad=True)
+    (gradient,) = torch.autograd.grad(network(reading([frames]).images[0]).sum(), frames)
+    assert gradient.abs().sum(0).all()
 
 
 def test_the_layout_can_be_set():
-    planes = image(40, 24, 24)
-    assert inputs(planes).images[0].shape == (24, 40, 24)
-    assert inputs(planes, layout="chw").images[0].shape == (40, 24, 24)
+    planes = image(36, 28, 28)
+    assert inputs(planes).images[0].shape == (28, 36, 28)
+    assert inputs(planes, layout="chw").images[0].shape == (36, 28, 28)
 
 
 def test_an_images_units_do_not_matter():
@@ -115,7 +139,7 @@ def test_an_entry_can_have_its_own_encoder():
 def test_an_encoder_that_does_not_fit_is_refused(space, settings, message):
     with pytest.raises(UsageError, match=message):
         for reader in inputs(space, **settings).images:
-            reader.make_encoder()
+            reader.make_encoder(same_padding=False)
 
 
 def test_a_short_vector_is_not_drowned_by_a_camera():

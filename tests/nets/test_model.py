@@ -1,6 +1,5 @@
 """The distribution, the LSTM and the normalisers against torch's own and NumPy's."""
 
-import numpy as np
 import pytest
 import torch
 from torch.distributions import Categorical, Normal
@@ -8,7 +7,7 @@ from torch.distributions import Categorical, Normal
 from rlctl.nets import encoders
 from rlctl.nets.distributions import Distribution, Noise
 from rlctl.nets.layers import Dense, Lstm, initialise
-from rlctl.nets.normalisers import ObservationScale, ValueScale
+from rlctl.nets.normalisers import ValueScale
 
 
 @pytest.fixture(autouse=True)
@@ -61,15 +60,6 @@ def test_the_lstm_matches_torch_and_forgets_at_an_episodes_start():
         state = theirs(x[step], [each * ~first[step, :, None] for each in state])
         torch.testing.assert_close(outputs.view(5, 2, 4)[step], state[0])
     torch.testing.assert_close(last, torch.cat(state, 1))
-
-
-def test_observation_statistics_equal_those_of_all_valid_rows():
-    scale, x, valid = ObservationScale(2), 1000 + 0.01 * torch.randn(900, 2), torch.rand(900) < 0.8
-    x[~valid] = -5e6
-    for rows in torch.arange(900).split(300):
-        scale.update(x[rows], valid[rows])
-    np.testing.assert_allclose(scale.mean, x[valid].double().mean(0))
-    np.testing.assert_allclose(scale.variance, x[valid].double().var(0, correction=0), rtol=1e-3)
 
 
 def test_rescaling_values_keeps_the_raw_outputs():

@@ -1,7 +1,6 @@
 import copy
 import hashlib
 import pickle
-from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
 
@@ -14,8 +13,10 @@ from rlctl.deploy.evaluate import evaluate
 from rlctl.errors import RlctlError, UsageError
 from rlctl.runs import checkpoint
 from rlctl.runs.checkpoint import Damaged
-from tests.support import resume
-from tests.training.tiny import SMALL, newest, stopped
+from rlctl.schema import flattened
+from rlctl.training import auto
+from tests.support import resume, train
+from tests.training.tiny import SMALL, differences, newest, stopped
 
 FILE = Path("crafted.ckpt")
 
@@ -42,7 +43,7 @@ def packed(dtype, shape, content):
 
 
 def test_the_file_is_as_documented(data):
-    assert data["version"] == 1
+    assert data["version"] == 2
     for name, array in checkpoint.read(FILE).model.items():
         assert data["model"][name] == packed(array.dtype.str, array.shape, array.tobytes())
 
@@ -57,9 +58,44 @@ def test_any_changed_byte_or_length_is_noticed(data):
                 checkpoint.read(FILE)
 
 
-def test_a_later_format_asks_for_an_upgrade(data):
-    with pytest.raises(UsageError, match=r"version 2\. Upgrade"):
-        checkpoint.read(seal(data | {"version": 2, "novelty": 1}))
+def test_too_new_too_old_and_damaged_are_three_messages(data):
+    with pytest.raises(UsageError, match=r"too new: .* version 3, .* Upgrade rlctl"):
+        checkpoint.read(seal(data | {"version": 3, "novelty": 1}))
+    with pytest.raises(UsageError, match=r"too old: .* version 0"):
+        checkpoint.read(seal(data | {"version": 0}))
+    with pytest.raises(Damaged, match="cannot be restored"):
+        checkpoint.read(seal(data | {"novelty": 1}))
+
+
+def test_a_checkpoint_that_lacks_a_newer_setting_is_upgraded(data):
+    del data["config"]["eval"]["mode"], data["config"]["env"]["folder"]
+    assert newest(resume(seal(data))).config["eval"]["mode"] == "greedy"
+
+
+def test_the_file_names_its_values_and_holds_no_raw_buffer(data):
+    saved = checkpoint.read(FILE)
+    assert saved.model["actor/layer1/weight"].shape == (4, 8)
+    learner = saved.training.learner
+    assert learner["algorithm"]["optimisers"]["mean/actor/layer1/weight"].shape == (4, 8)
+    assert learner["collector"]["envs"]["shown"]["obs"].shape == (2, 4)
+    assert not any(isinstance(value, bytes) for value in flattened(learner).values())
+
+
+def test_a_resumed_run_keeps_what_auto_came_to_when_a_rule_changes(monkeypatch):
+    overrides = ("env=Pendulum-v1", "steps=6000", "engine=eager", "algo.epochs=1")
+    unbroken, run = train(*overrides), stopped(*overrides, after=1)
+    assert newest(run).resolved == {
+        "algo.horizon": 128,
+        "algo.gamma": 0.993,
+        "algo.minibatch": 256,
+        "algo.start_sd": 0.8,
+    }
+    monkeypatch.setattr(auto, "ROLLOUT_SIZE", 512)
+    monkeypatch.setattr(auto, "LEAST_MINIBATCH", 64)
+    monkeypatch.setattr(auto, "largest_gamma", lambda *_: 0.5)
+    monkeypatch.setattr(auto, "start_sd", lambda *_: 0.1)
+    assert differences(resume(run), unbroken) == []
+    assert newest(resume(run, "steps=6200", "algo.horizon=4")).resolved["algo.minibatch"] == 64
 
 
 def test_nan_is_never_written(data):
@@ -103,7 +139,7 @@ def test_interpolations_stay_text(data):
 
 def places(node, path=()):
     """The paths into a tree. The first of many like children stands for the rest."""
-    alike = isinstance(node, list) or path[-1:] in [("model",), ("algorithm",)]
+    alike = isinstance(node, list) or path[-1:] in [("model",), ("optimisers",)]
     keys = range(len(node)) if isinstance(node, list) else node if isinstance(node, dict) else ()
     for key in list(keys)[: 1 if alike else None]:
         yield (*path, key)
@@ -124,11 +160,23 @@ def spoilt(data, path, value):
     return result
 
 
+def is_refused(command, *arguments, **options):
+    try:
+        command(*arguments, **options)
+    except RlctlError as error:
+        assert "\n" not in str(error) and len(str(error)) < 400
+        return True
+    return False
+
+
 def test_nonsense_anywhere_gives_a_message_and_no_traceback(data):
+    """Any error but rlctl's own fails the test. Some nonsense, such as -1 for a score, is legal."""
+    refused = {}
     for path, value in zip(places(data), cycle(NONSENSE)):
         seal(spoilt(data, path, value))
-        with suppress(RlctlError):
-            resume(FILE)
+        refused[path] = is_refused(resume, FILE)
         if path[0] != "training":
-            with suppress(RlctlError):
-                evaluate(FILE, 1, overrides={"engine": "eager"})
+            is_refused(evaluate, FILE, 1, overrides={"engine": "eager"})
+    assert len(refused) > 150 and sum(refused.values()) > 0.7 * len(refused)
+    for key in data:
+        assert is_refused(resume, seal(spoilt(data, [key], ABSENT))), key

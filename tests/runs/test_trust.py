@@ -69,7 +69,8 @@ def test_an_encoder_slipped_into_the_model_does_not_run():
     run = stopped(*PLAIN)
     saved = newest(run)
     file = RunFolder(run).steps()[saved.step]
-    rewrite(file, heads=replace(saved.heads, encoders={"": "slipped.py:encoder"}))
+    slipped = replace(saved.heads.inputs[""], encoder="slipped.py:encoder")
+    rewrite(file, heads=replace(saved.heads, inputs={"": slipped}))
     for command in (resume, evaluate, rlctl.load):
         with pytest.raises(RlctlError, match="encoder that the config does not"):
             command(file)

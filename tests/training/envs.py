@@ -14,7 +14,10 @@ from pettingzoo import ParallelEnv
 
 
 class Walk(gymnasium.Env):
-    """Walks a noisy line. While a file called `armed` exists, `fault` strikes at step `at`."""
+    """Walks a noisy line. While a file called `armed` exists, `fault` strikes at step `at`.
+
+    It spares the start-up check, which comes before there is a run folder.
+    """
 
     def __init__(self, size=2, length=23, fault=None, at=20, info_key="far"):
         self.observation_space = spaces.Box(-np.inf, np.inf, (size,))
@@ -33,7 +36,7 @@ class Walk(gymnasium.Env):
         observation, reward = self.place, -abs(self.place[0])
         if self.fault == "unseeded":
             observation = observation + random.SystemRandom().random()
-        elif self.steps_ever == self.at and Path("armed").exists():
+        elif self.steps_ever == self.at and Path("armed").exists() and any(Path().glob("*/.lock")):
             observation, reward = self.strike(observation, reward)
         info = {self.info_key: abs(self.place[1])}
         return observation, reward, False, self.time == self.length, info

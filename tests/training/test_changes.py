@@ -156,7 +156,9 @@ def test_init_from_starts_a_new_run_from_the_weights_and_the_normaliser():
     start = checkpoint.read(RunFolder(run).steps()[0])
     learned = {name: array for name, array in weights(source).items() if name != "gammas"}
     assert all(np.array_equal(start.model[name], array) for name, array in learned.items())
-    assert not any(array.any() for array in start.training.learner["algorithm"].values())
+    assert not any(
+        array.any() for array in start.training.learner["algorithm"]["optimisers"].values()
+    )
     assert metrics(run)[0]["step"] == 24
     shutil.rmtree(source)
     assert newest(resume(run)).step >= 96

@@ -3,6 +3,7 @@ import os
 import resource
 import signal
 import subprocess
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -153,6 +154,7 @@ def test_saving_goes_by_steps_or_else_by_the_clock(monkeypatch):
     endless = (*WALK, "env.kwargs.length=-1", "checkpoint.keep=99")
     assert saved_steps(train(*endless, "checkpoint.every=40")) == [0, 48, 80, 96]
     monkeypatch.setattr(trainer, "SECONDS_BETWEEN_SAVES", 1e9)
+    monkeypatch.setattr(trainer, "FIRST_SAVE_SECONDS", 1e9)
     assert saved_steps(train(*endless)) == [0, 96]
     monkeypatch.setattr(trainer, "SECONDS_BETWEEN_SAVES", 0)
     assert saved_steps(train(*endless)) == list(range(0, 97, 16))
@@ -204,6 +206,7 @@ def test_the_command_ends_on_a_signal_and_leaves_no_worker(ending):
         process.send_signal(getattr(signal, ending.split()[0]))
         if fault == "deaf":
             wait_for(Path("ignored").exists)
+            time.sleep(0.6)  # any sooner, it would count as a duplicate of the first
             process.send_signal(signal.SIGINT)
         errors = process.communicate(timeout=120)[1]  # ends only once the children have, too
     finally:

@@ -68,7 +68,8 @@ def test_a_run_resumed_in_a_new_process_equals_the_unbroken_one():
     for name, run in halves.items():
         saved = newest(run)
         assert saved.step < saved.config["steps"], name
-        assert saved.training.learner["collector"]["envs"]["actions"], f"{name}: not mid-episode"
+        logs = saved.training.learner["collector"]["envs"]["actions"]
+        assert all(logs.values()), f"{name}: not mid-episode"
     command = [sys.executable, "-c", RESUME_ALL, *halves.values()]
     output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(ROOT)})
     assert json.loads(output) == []
@@ -80,7 +81,7 @@ def test_a_run_resumed_in_a_new_process_equals_the_unbroken_one():
     ("overrides", "reason"),
     [
         ((*WALK, "env.kwargs.fault=unseeded"), "did not repeat"),
-        ((*SMALL, "env=ALE/Breakout-v5", "engine=eager", *PIXELS), "restart"),
+        ((*SMALL, "env=ALE/Breakout-v5", "engine=eager", *PIXELS), "cannot save its games"),
     ],
     ids=["unseeded", "threaded Atari"],
 )
@@ -95,8 +96,9 @@ def test_an_env_that_cannot_be_replayed_starts_new_episodes_and_says_so(override
 
 def test_an_endless_episode_leaves_a_bounded_log_and_is_not_replayed(monkeypatch):
     monkeypatch.setattr(vector, "LONGEST_REPLAY", 10)
+    monkeypatch.setattr(vector, "LONGEST_ANCHOR_GAP", 0)
     run, display = stopped(*WALK, "env.kwargs.length=-1"), Notices()
-    assert len(newest(run).training.learner["collector"]["envs"]["actions"]) <= 10
+    assert len(newest(run).training.learner["collector"]["envs"]["actions"]["action"]) <= 10
     resume(run, display=display)
     assert "too long to replay" in display.messages[0]
     assert metrics(run)[-1]["episode_return"] is None
@@ -195,7 +197,9 @@ def test_evaluation_does_not_change_training():
 
 def test_the_best_checkpoint_has_the_best_evaluation_across_a_resume(monkeypatch):
     scores = iter([1.0, 2.0, 9.0, 3.0, 4.0, 8.0, 7.0])
-    monkeypatch.setattr(Monitor, "evaluate", lambda _: Evaluation([next(scores)], [1], 0, "", 0))
+    monkeypatch.setattr(
+        Monitor, "evaluate", lambda _: [Evaluation([next(scores)], [1], 0, "greedy", 0, 1)]
+    )
     run = stopped(*WALK, "eval.every=1", "checkpoint.keep=1", after=5)
     resume(run)
     best, rows = checkpoint.read(RunFolder(run).best), metrics(run)

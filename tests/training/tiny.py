@@ -66,7 +66,7 @@ def differences(first, second):
         saved = newest(run)
         parts = {"model": saved.model, "training": msgspec.structs.asdict(saved.training)}
         return {
-            key: value.tobytes() if isinstance(value, np.ndarray) else value
+            key: msgspec.msgpack.encode(value, enc_hook=np.ndarray.tobytes)
             for key, value in flattened(parts | {"metrics": metrics(run)}).items()
             if "second" not in key
         }

@@ -4,15 +4,16 @@ import torch
 from torch import Tensor, nn
 
 from rlctl.envs.spaces import MASK_KEY
-from rlctl.nets.distributions import Distribution
+from rlctl.nets.distributions import Distribution, Noise
 from rlctl.nets.model import Model, Recall
 
 
-class GreedyPolicy(nn.Module):
+class ExportedPolicy(nn.Module):
     """The model's action path, with flat inputs and outputs in the spaces' own dtypes."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, samples: bool) -> None:
         super().__init__()
+        self.samples = samples
         self.model, spaces, remembers = model, model.spaces, model.actor_memory > 0
         self.input_names = [leaf.name("obs") for leaf in spaces.observations]
         self.input_names += [MASK_KEY] * bool(spaces.mask) + ["memory"] * remembers
@@ -21,9 +22,17 @@ class GreedyPolicy(nn.Module):
 
     def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
         distribution, memory = self.distribution(*inputs)
-        actions = self.model.codec.decode(distribution.act(None))
+        noise = self.noise(inputs[0].shape[0]) if self.samples else None
+        actions = self.model.codec.decode(distribution.act(noise))
         outputs = actions if memory is None else [*actions, memory]
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def noise(self, batch: int) -> Noise:
+        """Drawn by the runtime's own generator."""
+        spaces = self.model.spaces
+        # Some runtimes draw exactly 1, whose infinite Gumbel value would outweigh a mask.
+        uniform = torch.rand(batch, sum(spaces.branches)).clamp(1e-7, 1 - 1e-7)
+        return Noise(torch.randn(batch, spaces.reals), -(-uniform.log()).log())
 
     def distribution(self, *inputs: Tensor) -> tuple[Distribution, Tensor | None]:
         named = dict(zip(self.input_names, inputs, strict=True))

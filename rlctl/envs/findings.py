@@ -1,0 +1,34 @@
+"""What the start-up check has learnt of an env, and how its instances are arranged to suit."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from rlctl.envs.instance import Instance
+from rlctl.envs.spaces import Spaces
+
+# together: any number of instances in a process.
+# apart: one instance in each process.
+# alone: one instance in all, which training and evaluation take turns with.
+Arrangement = Literal["together", "apart", "alone"]
+
+
+@dataclass(frozen=True)
+class Findings:
+    spaces: Spaces
+    arrangement: Arrangement = "together"
+    obstacle: str = ""  # to a closer arrangement
+    repeats: bool | None = None  # whether episodes follow from their seeds; None if unknown
+    instance: Instance | None = None  # the one that was checked, where it must serve as env 0
+
+    @property
+    def choice(self) -> str:
+        """What rlctl does about the obstacle, if there is one."""
+        return {
+            "together": "",
+            "apart": f"Each env gets a process of its own, since {self.obstacle}.",
+            "alone": f"One env serves for training and evaluation, since {self.obstacle}.",
+        }[self.arrangement]
+
+    def close(self) -> None:
+        if self.instance:
+            self.instance.close()

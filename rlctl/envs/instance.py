@@ -1,0 +1,40 @@
+"""One env object, with the state that it keeps from episode to episode."""
+
+from typing import Any
+
+from rlctl.envs.attributes import Attributes, Changes
+from rlctl.envs.making import make_env, needs_rebuilding
+from rlctl.envs.settings import EnvSettings
+
+
+class Instance:
+    def __init__(self, settings: EnvSettings, *, render: bool = False) -> None:
+        self.settings, self.render = settings, render
+        self.env: Any = make_env(settings, render=render)
+        self.rebuilds = needs_rebuilding(settings, self.env)
+        self.attributes: Attributes | None = None  # until the first reset
+
+    def reset(self, seed: int) -> Any:
+        if self.rebuilds:
+            self.remake()
+        first = self.env.reset(seed=seed)
+        if not (self.attributes or self.rebuilds):
+            self.attributes = Attributes(self.env)
+        return first
+
+    def restore(self, changes: Changes, first_seed: int) -> None:
+        """Sets the env's attributes to these changes from what its first reset left."""
+        if not self.attributes:
+            self.reset(first_seed)
+        if self.attributes:
+            self.attributes.restore(changes)
+
+    def remake(self) -> None:
+        self.close()
+        self.env, self.attributes = make_env(self.settings, render=self.render), None
+
+    def close(self) -> None:
+        """Does nothing the second time, when the env's resources may be another's."""
+        env, self.env = self.env, None
+        if env is not None:
+            env.close()

@@ -1,0 +1,53 @@
+"""The parts of the process that an env's code leans on: folder, arguments and global generators."""
+
+import os
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import chdir, contextmanager, nullcontext
+
+import numpy as np
+
+from rlctl.envs.settings import EnvSettings
+from rlctl.errors import RlctlError
+
+
+@contextmanager
+def running_env_code(settings: EnvSettings) -> Iterator[None]:
+    """Runs the block as the env's own script would run: in its folder, and with no arguments.
+
+    A call of `sys.exit` is a failure, since the work is not done.
+    """
+    folder = settings.folder
+    is_elsewhere = folder and folder != os.getcwd() and os.path.isdir(folder)
+    arguments, sys.argv = sys.argv, sys.argv[:1]
+    try:
+        with chdir(folder) if folder and is_elsewhere else nullcontext():
+            yield
+    except SystemExit as stop:
+        raise RlctlError(
+            f"{settings.id} called sys.exit({stop.code!r}) before the work was done."
+        ) from None
+    finally:
+        sys.argv = arguments
+
+
+def seed_global_generators(seed: int) -> None:
+    """For envs that ignore `np_random`: they cannot be replayed, but their runs can be repeated."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002
+    if torch := sys.modules.get("torch"):  # workers have it only if the env imports it
+        torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def own_global_generators() -> Iterator[None]:
+    """Puts the global generators back afterwards, so the block changes no other env's draws."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    torch = sys.modules.get("torch")
+    try:
+        with torch.random.fork_rng(devices=[]) if torch else nullcontext():
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002

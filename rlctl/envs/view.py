@@ -1,0 +1,80 @@
+"""Writes what one slot sees to the board."""
+
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from rlctl.envs.board import Board
+from rlctl.envs.spaces import Array, Leaf, flat_mask
+from rlctl.envs.values import EnvMistake, as_entry, as_flags
+
+
+class Entry:
+    """One slot's row of one observation entry."""
+
+    def __init__(self, leaf: Leaf, row: Array, stacks: bool) -> None:
+        self.name, self.path, self.row = leaf.name("obs"), leaf.path, row
+        self.shape = leaf.shape[1:] if stacks else leaf.shape
+        self.dtype = np.dtype("int64" if leaf.discrete else leaf.dtype)
+        # Values of these types need no look beyond their shape.
+        self.safe_dtypes = {
+            self.dtype,
+            *([np.dtype("f"), np.dtype("d")] if self.dtype.kind == "f" else []),
+        }
+        self.safe_scalars = (int, np.int64) if leaf.discrete and not self.shape else ()
+
+
+class View:
+    """It runs at every step, so all that it can is worked out first."""
+
+    def __init__(self, board: Board, slot: int, *, takes_stacks: bool = False) -> None:
+        """One that `takes_stacks` is given observations that are stacked already."""
+        spaces = self.spaces = board.spaces
+        self.stacks, self.mask = spaces.stack > 1 and not takes_stacks, board.mask[slot]
+        self.entries = [
+            Entry(leaf, array[slot, ...], self.stacks)
+            for leaf, array in zip(spaces.observations, board.observations, strict=True)
+        ]
+        self.branch_starts = [0, *accumulate(spaces.branches[:-1])]
+
+    def write_observation(self, observation: Any, first: bool) -> None:
+        """A stack starts out full of the first observation."""
+        for entry in self.entries:
+            value, row = observation, entry.row
+            try:
+                for key in entry.path:
+                    value = value[key]
+            except (LookupError, TypeError):
+                raise EnvMistake(f"the observation lacks {entry.name}") from None
+            if type(value) is np.ndarray:
+                is_safe = value.shape == entry.shape and value.dtype in entry.safe_dtypes
+            else:
+                is_safe = type(value) in entry.safe_scalars
+            if not is_safe:
+                value = as_entry(value, entry.name, entry.shape, entry.dtype)
+            if self.stacks and not first:
+                row[:-1] = row[1:]
+                row[-1] = value
+            else:
+                row[...] = value
+
+    def write_mask(self, mask: Any, final: bool) -> None:
+        """No mask means that all is legal. So does an empty one, on an episode's `final` step."""
+        row, starts = self.mask, self.branch_starts
+        try:
+            legal = np.ones_like(row) if mask is None else flat_mask(mask, self.spaces.actions)
+        except KeyError as error:
+            raise EnvMistake(f"the action mask lacks the entry {error}") from None
+        if legal.size != row.size:
+            raise EnvMistake(f"the action mask has {legal.size} entries, for {row.size} choices")
+        if legal.itemsize > 1 or legal.tobytes().strip(b"\0\1"):  # a quick test for the usual types
+            legal = as_flags(legal)
+        row[...] = legal
+        several = len(starts) > 1
+        if not (np.logical_or.reduceat(row, starts).all() if several else 1 in row.tobytes()):
+            if not final:
+                raise EnvMistake(
+                    f"the mask forbids every action{' of a branch' if several else ''}"
+                )
+            row[...] = True

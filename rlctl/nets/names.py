@@ -1,0 +1,106 @@
+"""The names under which a checkpoint stores a model's tensors.
+
+They are part of the file format. They are spelt out here so that the classes can change freely.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from rlctl.envs.spaces import Array
+from rlctl.nets.encoders import OwnEncoder
+from rlctl.nets.inputs import Image, OneHot
+from rlctl.nets.layers import Conv, Dense
+from rlctl.nets.model import Body, Model
+
+Named = Iterator[tuple[str, Tensor]]
+
+
+def named_tensors(model: Model) -> dict[str, Tensor]:
+    named = {"gammas": model.gammas, "log_sd": model.log_sd}
+    for leaf, reader in zip(model.spaces.observations, model.inputs.readers, strict=True):
+        if not isinstance(reader, OneHot):
+            scale, entry = reader.scale, leaf.name("obs")
+            named |= {
+                f"{entry}/count": scale.count,
+                f"{entry}/mean": scale.mean,
+                f"{entry}/variance": scale.variance,
+                f"{entry}/departures": scale.departures,
+                f"{entry}/log_departures": scale.log_departures,
+                f"{entry}/shift": scale.shift,
+                f"{entry}/factor": scale.factor,
+            }
+    for codec in model.codec.codecs:
+        if not codec.leaf.discrete:
+            entry = codec.leaf.name("action")
+            named |= {f"{entry}/centre": codec.centre, f"{entry}/radius": codec.radius}
+    returns = model.value_scale
+    named |= {
+        "returns/seen": returns.seen,
+        "returns/mean": returns.mean,
+        "returns/variance": returns.variance,
+        "returns/sd": returns.sd,
+    }
+    networks = [
+        ("actor", model.actor, model.policy_head),
+        ("critic", model.critic, model.value_head),
+        ("variance", model.spread, model.spread_head),
+    ]
+    for network, body, head in networks:
+        if body:
+            named.update(_body(network, body, model.inputs.images))
+        if head:
+            named.update(_layer(f"{network}/head", head))
+    return named
+
+
+def to_arrays(tensors: Mapping[str, Tensor]) -> dict[str, Array]:
+    return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
+
+
+def misfit(model: Model, arrays: Mapping[str, Array]) -> str | None:
+    """The first difference in name or shape between a checkpoint's arrays and the model's."""
+    ours = {name: tuple(tensor.shape) for name, tensor in named_tensors(model).items()}
+    theirs = {name: array.shape for name, array in arrays.items()}
+    for name in ours | theirs:
+        if ours.get(name) != theirs.get(name):
+            return (
+                f"{name} is {theirs.get(name, 'absent')} in the checkpoint, and "
+                f"{ours.get(name, 'absent')} in the network"
+            )
+    return None
+
+
+@torch.no_grad()
+def load_arrays(model: Model, arrays: Mapping[str, Array]) -> None:
+    if difference := misfit(model, arrays):
+        raise ValueError(difference)
+    for name, tensor in named_tensors(model).items():
+        tensor.copy_(torch.as_tensor(arrays[name]))
+
+
+def _body(network: str, body: Body, images: list[Image]) -> Named:
+    for image, encoder in zip(images, body.encoders, strict=True):
+        if isinstance(encoder, OwnEncoder):  # its tensors keep the names that the user gave them
+            for name, value in encoder.module.state_dict(keep_vars=True).items():
+                if isinstance(value, Tensor):
+                    yield f"{network}/{image.name}/{name}", value
+        else:
+            yield from _layers(f"{network}/{image.name}", encoder)
+    yield from _layers(network, body.layers)
+    if body.lstm:
+        yield from _layer(f"{network}/lstm", body.lstm.from_input)
+        yield f"{network}/lstm/recurrent_weight", body.lstm.from_hidden
+
+
+def _layers(prefix: str, module: nn.Module) -> Named:
+    layers = [each for each in module.modules() if isinstance(each, Conv | Dense)]
+    for number, layer in enumerate(layers, 1):
+        yield from _layer(f"{prefix}/layer{number}", layer)
+
+
+def _layer(prefix: str, layer: Conv | Dense) -> Named:
+    yield f"{prefix}/weight", layer.weight
+    if layer.bias is not None:
+        yield f"{prefix}/bias", layer.bias

@@ -1,0 +1,115 @@
+"""The rules behind the settings that default to `auto`.
+
+A run stores what they came to, so a change of rule never changes a run that is resumed. Those that
+depend on the machine are in deploy/hardware.py, and those for each entry in nets/readings.py.
+"""
+
+import math
+from collections.abc import Mapping
+
+from rlctl.algos.ppo import PpoSettings
+from rlctl.algos.settings import AlgoSettings, action_breadth
+from rlctl.envs.findings import Findings
+from rlctl.envs.spaces import Spaces
+from rlctl.errors import UsageError
+from rlctl.nets.actions import is_bounded
+from rlctl.nets.readings import choose_readings
+from rlctl.nets.settings import Heads, Reading
+from rlctl.runs.checkpoint import Checkpoint
+from rlctl.training.settings import Settings
+
+ROLLOUT_SIZE = 2048  # transitions, for an action with few continuous components
+LEAST_HORIZON = 32
+LEAST_MINIBATCH, MINIBATCHES = 256, 16
+# A stored number is worked out again if a resume changes the setting that it rests on.
+RESTS_ON = {"algo.minibatch": "horizon", "algo.start_sd": "max_sd"}
+
+Resolved = dict[str, int | float]
+
+
+def resolve_numbers(
+    settings: Settings, algo: AlgoSettings, findings: Findings, resumed: Checkpoint | None
+) -> Resolved:
+    """The numbers that take the place of settings, by the settings' keys."""
+    stored = _still_valid(resumed, settings.algo) if resumed else {}
+    resolved: Resolved = {}
+    num_envs, spaces = settings.env.num_envs, findings.spaces
+    if num_envs > 1 and (findings.arrangement == "alone" or "env.num_envs" in stored):
+        if resumed and "env.num_envs" not in stored:
+            raise UsageError(f"The run has {num_envs} envs, but {findings.obstacle}.")
+        resolved["env.num_envs"] = num_envs = 1
+    slots = num_envs * spaces.agents
+
+    def choose(key: str, setting: float | str, by_rule: float) -> float:
+        if isinstance(setting, str):
+            resolved[key] = setting = stored.get(key, by_rule)
+        return setting
+
+    steps = choose("algo.horizon", algo.horizon, horizon(slots, spaces.reals, settings.steps))
+    choose("algo.gamma", algo.gamma, largest_gamma(algo, spaces.reals))
+    if isinstance(algo, PpoSettings):
+        choose("algo.minibatch", algo.minibatch, max(LEAST_MINIBATCH, steps * slots // MINIBATCHES))
+        choose("algo.start_sd", algo.start_sd, start_sd(spaces.reals, algo.max_sd))
+    return resolved
+
+
+def horizon(slots: int, reals: int, steps: int) -> int:
+    """The steps of each slot in a rollout. The least horizon gives way to a smaller budget."""
+    least = min(LEAST_HORIZON, math.ceil(steps / slots))
+    return max(least, ROLLOUT_SIZE * action_breadth(reals) // slots)
+
+
+def largest_gamma(algo: AlgoSettings, reals: int) -> float:
+    """The discount with no time limit: lower for a broad action, whose advantages are noisy."""
+    for_discrete, for_continuous = algo.largest_gammas
+    return math.pow(for_continuous if reals else for_discrete, math.sqrt(action_breadth(reals)))
+
+
+def gamma_within(time_limit: int | None, largest: float) -> float:
+    """The discount for `gamma=auto`: `largest`, lowered so that 1/(1-γ) stays within the limit."""
+    return min(largest, 1 - 1 / max(10, time_limit or math.inf))
+
+
+def start_sd(reals: int, max_sd: float) -> float:
+    """PPO's first noise. It adds up over components, so few need more each to stray as far."""
+    return min(max_sd, max(0.5, 0.8 / math.sqrt(max(reals, 1))))
+
+
+def plain_heads(settings: Settings, spaces: Spaces, weights: Checkpoint | None) -> Heads:
+    """The network's design before the algorithm adjusts it. Saved weights keep their own."""
+    network = settings.network
+    streams = tuple(stream.weight for stream in settings.env.all_streams.values())
+    if weights and weights.config["network"] == settings.as_data()["network"]:
+        old = weights.heads
+        return Heads(
+            streams,
+            old.shared,
+            scaled_actions=old.scaled_actions,
+            hidden=old.hidden,
+            inputs=old.inputs,
+        )
+    inputs = choose_readings(spaces, network)
+    scaled = all(leaf.discrete or is_bounded(leaf) for leaf in spaces.actions)
+    if weights:
+        scaled = weights.heads.scaled_actions
+        inputs = {key: _kept(new, weights.heads.inputs[key]) for key, new in inputs.items()}
+    has_images = any(reading.encoder != "mlp" for reading in inputs.values())
+    hidden, shared = network.hidden, network.shared
+    if hidden == "auto":
+        hidden = [64, 64] if not has_images else [256] if len(inputs) > 1 else []
+    if shared == "auto":  # convolutions cost too much to run twice; dense layers learn better apart
+        shared = has_images and network.critic_hidden is None
+    return Heads(streams, shared, scaled_actions=scaled, hidden=hidden, inputs=inputs)
+
+
+def _kept(new: Reading, old: Reading) -> Reading:
+    return old if (old.encoder, old.channels_last) == (new.encoder, new.channels_last) else new
+
+
+def _still_valid(resumed: Checkpoint, algo: Mapping[str, object]) -> Resolved:
+    before = resumed.config["algo"]
+    return {
+        key: number
+        for key, number in resumed.resolved.items()
+        if key not in RESTS_ON or before.get(RESTS_ON[key]) == algo.get(RESTS_ON[key])
+    }
