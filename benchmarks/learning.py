@@ -11,7 +11,7 @@ import yaml
 from rich.console import Console
 from rich.table import Table
 
-from rlctl.runs.display import number
+from rlctl.reports.display import number
 
 RLCTL = [sys.executable, "-m", "rlctl"]
 

@@ -9,9 +9,9 @@ from unittest.mock import patch
 
 from rlctl import machine
 from rlctl.config.compose import compose
-from rlctl.engine.kernels import Matmul
-from rlctl.engine.launches import Launch
-from rlctl.engine.program import Program, steps_for
+from rlctl.engine.native.kernel_calls import Launch
+from rlctl.engine.native.kernels import Matmul
+from rlctl.engine.native.program import Program, steps_for
 from rlctl.training.learner import Learner
 from rlctl.training.settings import resolve
 

@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from rlctl.config.compose import compose
-from rlctl.runs import checkpoint
-from rlctl.runs.display import Display
-from rlctl.runs.folder import RunFolder, find_checkpoint
-from rlctl.runs.metrics import Row
-from rlctl.training import launch
+from rlctl.reports.display import Display
+from rlctl.storage import checkpoint
+from rlctl.storage.folder import RunFolder, find_checkpoint
+from rlctl.storage.metrics import Row
+from rlctl.training import starting
 from rlctl.training.settings import resolve
 
 FORK = multiprocessing.get_context("fork")  # so that no attempt imports torch again
@@ -45,10 +45,10 @@ class Watch(Display):
 
 def attempt(folder: RunFolder, overrides: list[str], watch: Watch) -> None:
     if folder.holds_run():
-        launch.resume(folder.path, {}, watch, cores=1)
+        starting.resume(folder.path, {}, watch, cores=1)
     else:
         config = compose(*RUN, *overrides, f"checkpoint.path={folder.path}")
-        launch.train(resolve(config), watch, cores=1)
+        starting.train(resolve(config), watch, cores=1)
 
 
 def outcome(folder: RunFolder) -> dict[str, Any]:

@@ -9,9 +9,9 @@ import psutil
 
 from rlctl import machine
 from rlctl.config.compose import compose
-from rlctl.runs.display import Display
-from rlctl.runs.metrics import Row
-from rlctl.training import launch
+from rlctl.reports.display import Display
+from rlctl.storage.metrics import Row
+from rlctl.training import starting
 from rlctl.training.settings import resolve
 
 MOST_SAVING = 0.02
@@ -38,7 +38,7 @@ def measure(overrides: list[str], times: int) -> tuple[float, list[float]]:
     with tempfile.TemporaryDirectory(dir=".") as folder:  # /tmp may be in memory
         config = compose(*overrides, f"checkpoint.path={folder}")
         config["steps"] *= times
-        row = launch.train(resolve(config), gauge, machine.cores()).row
+        row = starting.train(resolve(config), gauge, machine.cores()).row
     seconds = row["seconds"] + gauge.last_saves
     saving = (row["save_seconds"] + gauge.last_saves) / seconds
     print(

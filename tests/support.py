@@ -11,9 +11,9 @@ import numpy as np
 
 from rlctl.config.compose import compose
 from rlctl.config.overrides import as_values
-from rlctl.runs.display import Display
-from rlctl.runs.folder import find_checkpoint
-from rlctl.training import launch
+from rlctl.reports.display import Display
+from rlctl.storage.folder import find_checkpoint
+from rlctl.training import starting
 from rlctl.training.learner import Learner
 from rlctl.training.settings import resolve
 
@@ -34,11 +34,11 @@ def train(*overrides, display=None):
     """Trains in this process, by default with no evaluation, and returns the run folder."""
     folder = tempfile.mkdtemp(dir=Path.cwd())
     config = compose("eval.every=0", "device=cpu", f"checkpoint.path={folder}", *overrides)
-    return launch.train(resolve(config), display or Notices(), cores=1).folder.path
+    return starting.train(resolve(config), display or Notices(), cores=1).folder.path
 
 
 def resume(path, *overrides, display=None, trusted=False):
-    result = launch.resume(path, as_values(overrides), display or Notices(), 1, trusted)
+    result = starting.resume(path, as_values(overrides), display or Notices(), 1, trusted)
     return result.folder.path
 
 

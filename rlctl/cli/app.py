@@ -98,10 +98,10 @@ def train(context: typer.Context) -> None:
         typer.echo(context.get_help())
         return
     from rlctl import watchdog
-    from rlctl.cli import training
+    from rlctl.cli import train_command
 
     with watchdog.watching():
-        training.train(context.args)
+        train_command.train(context.args)
 
 
 @app.command()
@@ -120,10 +120,10 @@ def resume(
     rlctl resume runs/grid              the jobs of a sweep that are not finished
     """
     from rlctl import watchdog
-    from rlctl.cli import training
+    from rlctl.cli import train_command
 
     with watchdog.watching():
-        training.resume(path, overrides or [], trust)
+        train_command.resume(path, overrides or [], trust)
 
 
 @app.command("eval")
@@ -151,11 +151,11 @@ def evaluate(
     rlctl eval runs/arm env.kwargs.friction=2     on a variant of the env
     """
     from rlctl import watchdog
-    from rlctl.runs import variables
+    from rlctl.storage import variables
 
     options = {"seed": seed, "sample": sample, "best": best, "trust": trust}
     with watchdog.watching(), variables.restored(path, trust):
-        from rlctl.cli.evaluation import show_evaluation  # torch reads variables on import
+        from rlctl.cli.eval_command import show_evaluation  # torch reads variables on import
 
         typed = overrides or []
         show_evaluation(path, typed, episodes, json, video=video, record=record, **options)
@@ -180,7 +180,7 @@ def export(
     rlctl export runs/arm
     rlctl export runs/arm --best --output arm.pt2
     """
-    from rlctl.cli.exporting import export_policy
+    from rlctl.cli.export_command import export_policy
 
     export_policy(path, output, format and format.value, best, trust, sample)
 
@@ -201,9 +201,9 @@ def report(
     rlctl report runs/grid                      also while it runs
     rlctl report runs/a runs/b --plot curves.png
     """
-    from rlctl.cli import reporting
+    from rlctl.cli import report_command
 
-    reporting.report(paths, json, plot)
+    report_command.report(paths, json, plot)
 
 
 def main() -> None:

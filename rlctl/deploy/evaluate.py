@@ -10,24 +10,24 @@ import torch
 from msgspec.structs import replace
 
 from rlctl import machine
-from rlctl.deploy.evaluation import Evaluation, Evaluator, Watcher
-from rlctl.deploy.hardware import choose_engine, choose_threads
+from rlctl.acting.devices import choose_engine, choose_threads
+from rlctl.acting.evaluator import Evaluation, Evaluator, Watcher
+from rlctl.console import notify
 from rlctl.deploy.outputs import check_writable
 from rlctl.deploy.policy import Policy
 from rlctl.deploy.recording import Recorder
 from rlctl.deploy.saved import load_model
 from rlctl.deploy.video import check_video, filming
-from rlctl.envs.games import Plan
+from rlctl.envs.episode_plan import Plan
 from rlctl.envs.probe import probe
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.surroundings import running_env_code
 from rlctl.errors import UsageError
-from rlctl.runs import trust as signatures
-from rlctl.runs import variables
-from rlctl.runs.checkpoint import Checkpoint
-from rlctl.runs.display import notify
-from rlctl.runs.env_files import describe_edits, with_folder
 from rlctl.schema import Count, Plain, checked, overridden
+from rlctl.storage import trust as signatures
+from rlctl.storage import variables
+from rlctl.storage.checkpoint import Checkpoint
+from rlctl.storage.env_files import describe_edits, with_folder
 
 MOST_EPISODES = 1_000_000
 LARGEST_SEED = 2**62

@@ -19,9 +19,9 @@ from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import Array
 from rlctl.imports import require
 from rlctl.nets.model import Model
-from rlctl.runs.checkpoint import Checkpoint
-from rlctl.runs.files import replacing, writing
 from rlctl.schema import checked
+from rlctl.storage.checkpoint import Checkpoint
+from rlctl.storage.files import replacing, writing
 
 
 def export(

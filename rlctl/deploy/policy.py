@@ -8,16 +8,16 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from rlctl.deploy.hardware import choose_engine
-from rlctl.deploy.player import Player, noise_generator, read_board
+from rlctl.acting.actor import Player, noise_generator, read_board
+from rlctl.acting.devices import choose_engine
 from rlctl.deploy.saved import load_model
 from rlctl.deploy.scoring import Scores, encode_actions, score
-from rlctl.envs.board import Board
+from rlctl.envs.buffers import Board
 from rlctl.envs.spaces import MASK_KEY, action_at
 from rlctl.envs.values import EnvMistake, has_shape
 from rlctl.envs.view import View
 from rlctl.nets.model import Model, Output
-from rlctl.runs.checkpoint import Checkpoint
+from rlctl.storage.checkpoint import Checkpoint
 
 
 def load(path: str | Path, *, best: bool = False, trust: bool = False) -> "Policy":

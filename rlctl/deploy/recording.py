@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from rlctl.deploy.evaluation import episode_index
+from rlctl.acting.evaluator import episode_index
 from rlctl.deploy.policy import Policy
-from rlctl.envs.seat import Episode
+from rlctl.envs.backends.single import GymnasiumEnvs
+from rlctl.envs.protocol import Episode
 from rlctl.envs.spaces import MASK_KEY, Array
-from rlctl.envs.vector import GymnasiumEnvs
-from rlctl.runs.files import replacing, writing
+from rlctl.storage.files import replacing, writing
 
 FINAL = "final_"  # before the name of an observation entry: one row per episode, not per step
 

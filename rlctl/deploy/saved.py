@@ -6,15 +6,15 @@ from pathlib import Path
 import msgspec
 import torch
 
+from rlctl.console import notify
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.surroundings import running_env_code
 from rlctl.nets.model import Model
 from rlctl.nets.names import load_arrays
 from rlctl.nets.settings import NetworkSettings
-from rlctl.runs import trust
-from rlctl.runs.checkpoint import Checkpoint, restoring
-from rlctl.runs.display import notify
-from rlctl.runs.folder import find_checkpoint
+from rlctl.storage import trust
+from rlctl.storage.checkpoint import Checkpoint, restoring
+from rlctl.storage.folder import find_checkpoint
 
 
 def load_model(path: Path, best: bool, trusted: bool) -> tuple[Model, Checkpoint]:

@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
-from rlctl.deploy.evaluation import Watcher
+from rlctl.acting.evaluator import Watcher
+from rlctl.console import notify
 from rlctl.deploy.outputs import check_writable
-from rlctl.envs.seat import Episode
+from rlctl.envs.backends.single import GymnasiumEnvs
+from rlctl.envs.protocol import Episode
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import Array
-from rlctl.envs.vector import GymnasiumEnvs
 from rlctl.errors import UsageError
 from rlctl.imports import missing_extra, require
-from rlctl.runs.display import notify
-from rlctl.runs.files import replacing
+from rlctl.storage.files import replacing
 
 ATARI_RATE = 60  # the console's frames a second; ALE's metadata says 30
 FASTEST_GIF = 50  # frames a second; browsers slow down anything faster

@@ -10,11 +10,12 @@ from typing import Any, Literal
 import torch
 from numpy.typing import NDArray
 
-from rlctl.engine import cuda_graphs, jit
+from rlctl.engine import cuda_graphs
 from rlctl.engine.checking import Backend, Checked, cause_of
-from rlctl.engine.program import Program
+from rlctl.engine.native import jit
+from rlctl.engine.native.program import Program
+from rlctl.engine.native.rewrites import REWRITES
 from rlctl.engine.recording import record
-from rlctl.engine.rewrites import REWRITES
 
 Check = Literal["off", "start", "always"]
 NATIVE = Backend(partial(record, rewrites=REWRITES), lambda _, recording: Program(recording))

@@ -11,14 +11,14 @@ from time import perf_counter
 import numpy as np
 from msgspec.structs import replace
 
-from rlctl.envs.board import Board
+from rlctl.envs.backends.single import GymnasiumEnvs
+from rlctl.envs.buffers import Board
+from rlctl.envs.episode_plan import Plan
 from rlctl.envs.findings import Arrangement, Findings
-from rlctl.envs.games import Plan
 from rlctl.envs.instance import Instance
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import Spaces
 from rlctl.envs.surroundings import own_global_generators, seed_global_generators
-from rlctl.envs.vector import GymnasiumEnvs
 
 MOST_STEPS, LEAST_STEPS = 32, 4
 SECONDS_PER_PLAY = 0.25  # a slow env gets fewer steps

@@ -13,8 +13,9 @@ import gymnasium
 from gymnasium.envs.registration import load_env_creator
 
 from rlctl import imports
-from rlctl.envs import atari, contract
+from rlctl.envs import contract
 from rlctl.envs.atari_ids import names_atari_game
+from rlctl.envs.backends import atari
 from rlctl.envs.settings import EnvSettings
 from rlctl.errors import UsageError, suggestion
 

@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from rlctl import imports
 from rlctl.envs import contract
 from rlctl.envs.atari_ids import names_atari_game
+from rlctl.envs.backends.agent import mask_method
 from rlctl.envs.behaviour import examine
-from rlctl.envs.board import Board
+from rlctl.envs.buffers import Board
 from rlctl.envs.findings import Findings
 from rlctl.envs.instance import Instance
 from rlctl.envs.making import is_team
-from rlctl.envs.seat import mask_method
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import MASK_KEY, Spaces, describe
 from rlctl.envs.surroundings import own_global_generators

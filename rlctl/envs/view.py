@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from rlctl.envs.board import Board
+from rlctl.envs.buffers import Board
 from rlctl.envs.spaces import Array, Leaf, flat_mask
 from rlctl.envs.values import EnvMistake, as_entry, as_flags
 

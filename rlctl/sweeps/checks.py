@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from rlctl.envs.probe import probe
 from rlctl.envs.surroundings import running_env_code
 from rlctl.errors import UsageError
-from rlctl.runs.folder import find_checkpoint
 from rlctl.schema import flattened
+from rlctl.storage.folder import find_checkpoint
 from rlctl.sweeps.launchers import Launcher
 from rlctl.sweeps.worker import settle_in
 from rlctl.training.settings import Settings, resolve

@@ -5,10 +5,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rlctl.runs import trust
-from rlctl.runs.folder import SWEEP_FILE, RunFolder
-from rlctl.runs.job import Job, JobFolder, read_yaml, write_yaml
 from rlctl.schema import Plain
+from rlctl.storage import trust
+from rlctl.storage.folder import SWEEP_FILE, RunFolder
+from rlctl.storage.job import Job, JobFolder, read_yaml, write_yaml
 from rlctl.sweeps.launchers import Launcher
 
 

@@ -8,11 +8,11 @@ from typing import Any
 from rlctl.config.arguments import read_arguments
 from rlctl.config.compose import Composer
 from rlctl.config.overrides import as_values
+from rlctl.console import notify
 from rlctl.errors import UsageError, suggestion
-from rlctl.runs.display import notify
-from rlctl.runs.job import Job
-from rlctl.runs.status import read_status
 from rlctl.schema import checked, flattened, overridden
+from rlctl.storage.job import Job
+from rlctl.storage.status import read_status
 from rlctl.sweeps.folder import Sweep, SweepFolder, is_own
 from rlctl.sweeps.launchers import Launcher
 from rlctl.sweeps.running import Runner

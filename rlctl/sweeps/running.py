@@ -12,12 +12,12 @@ from threading import Lock
 import psutil
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
+from rlctl.console import console
 from rlctl.errors import RlctlError, Stopped
-from rlctl.runs.display import console
-from rlctl.runs.job import Outcome, write_yaml
-from rlctl.runs.report import ranked_groups
-from rlctl.runs.report_table import run_line, show_report
-from rlctl.runs.status import read_status
+from rlctl.reports.groups import ranked_groups
+from rlctl.reports.tables import run_line, show_report
+from rlctl.storage.job import Outcome, write_yaml
+from rlctl.storage.status import read_status
 from rlctl.sweeps.folder import SweepFolder
 from rlctl.sweeps.launchers import Launcher
 from rlctl.sweeps.worker import Task, job_marker, polling

@@ -18,11 +18,11 @@ from rlctl import watchdog
 from rlctl.config.compose import Composer, as_data, plain_errors
 from rlctl.config.overrides import parsed
 from rlctl.errors import RlctlError, UsageError
-from rlctl.runs import variables
-from rlctl.runs.folder import RunFolder, default_stem, new_folder
-from rlctl.runs.report import label
-from rlctl.runs.status import read_status
+from rlctl.reports.groups import label
 from rlctl.schema import flattened
+from rlctl.storage import variables
+from rlctl.storage.folder import RunFolder, default_stem, new_folder
+from rlctl.storage.status import read_status
 from rlctl.sweeps.checks import check_jobs
 from rlctl.sweeps.folder import SweepFolder
 from rlctl.sweeps.launchers import Launcher, literal

@@ -17,11 +17,11 @@ import psutil
 from rlctl import machine, watchdog
 from rlctl.errors import RlctlError, Stopped
 from rlctl.output import survive_lost_output
-from rlctl.runs import variables
-from rlctl.runs.display import LineDisplay
-from rlctl.runs.job import JobFolder, Outcome, write_yaml
-from rlctl.runs.status import is_running
+from rlctl.reports.display import LineDisplay
 from rlctl.schema import overridden
+from rlctl.storage import variables
+from rlctl.storage.job import JobFolder, Outcome, write_yaml
+from rlctl.storage.status import is_running
 from rlctl.training.settings import resolve
 from rlctl.training.signals import HANG_UP, Signals, catchable
 from rlctl.watchdog import STOPS
@@ -89,14 +89,14 @@ class Task:
         return Outcome("finished")
 
     def _train(self, folder: JobFolder) -> None:
-        from rlctl.training import launch
+        from rlctl.training import starting
 
         job, cores = folder.job(), min(self.cores, machine.cores())
         if folder.holds_run():
-            launch.resume(folder.path, job.changes, LineDisplay(), cores, self.trusted)
+            starting.resume(folder.path, job.changes, LineDisplay(), cores, self.trusted)
         else:
             config = overridden(job.changed_config, {"checkpoint.path": str(folder.path)})
-            launch.train(resolve(config), LineDisplay(), cores)
+            starting.train(resolve(config), LineDisplay(), cores)
 
     def _is_called_off(self) -> bool:
         return _orphaned.is_set() or not self.permit.exists()

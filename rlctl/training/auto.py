@@ -1,7 +1,7 @@
 """The rules behind the settings that default to `auto`.
 
 A run stores what they came to, so a change of rule never changes a run that is resumed. Those that
-depend on the machine are in deploy/hardware.py, and those for each entry in nets/readings.py.
+depend on the machine are in acting/devices.py, and those for each entry in nets/readings.py.
 """
 
 import math
@@ -15,7 +15,7 @@ from rlctl.errors import UsageError
 from rlctl.nets.actions import is_bounded
 from rlctl.nets.readings import choose_readings
 from rlctl.nets.settings import Heads, Reading
-from rlctl.runs.checkpoint import Checkpoint
+from rlctl.storage.checkpoint import Checkpoint
 from rlctl.training.settings import Settings
 
 ROLLOUT_SIZE = 2048  # transitions, for an action with few continuous components

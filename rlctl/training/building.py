@@ -9,7 +9,7 @@ from rlctl.nets.layers import SMALLER, initialise
 from rlctl.nets.model import Model
 from rlctl.nets.names import load_arrays, misfit
 from rlctl.nets.settings import Heads
-from rlctl.runs.checkpoint import Checkpoint
+from rlctl.storage.checkpoint import Checkpoint
 from rlctl.training.settings import Settings
 
 # A weight, its rate, two gradients, the optimiser's averages and step, and copies for saving.

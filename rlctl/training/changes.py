@@ -7,13 +7,13 @@ import msgspec
 import torch
 from msgspec.structs import replace
 
-from rlctl.envs import atari
+from rlctl.envs.backends import atari
 from rlctl.errors import UsageError
 from rlctl.imports import anchored
-from rlctl.runs import trust
-from rlctl.runs.checkpoint import Checkpoint
-from rlctl.runs.env_files import with_folder
 from rlctl.schema import checked, flattened, overridden
+from rlctl.storage import trust
+from rlctl.storage.checkpoint import Checkpoint
+from rlctl.storage.env_files import with_folder
 from rlctl.training.settings import Settings, resolve
 
 # What the saved state is built around. Each algorithm adds its own.

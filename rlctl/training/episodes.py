@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from rlctl.envs.seat import Episode
+from rlctl.envs.protocol import Episode
 
 WINDOW = 30
 MOST_INFO_KEYS = 64

@@ -11,20 +11,20 @@ import numpy as np
 import torch
 
 from rlctl import machine
+from rlctl.acting import devices
+from rlctl.acting.collector import Collector
 from rlctl.algos.registry import find_algorithm
 from rlctl.algos.rollout import Rollout, acted
-from rlctl.deploy import hardware
-from rlctl.envs.batched import open_envs
+from rlctl.envs.backends.threaded import open_envs
 from rlctl.envs.probe import probe
-from rlctl.envs.seat import Episode
+from rlctl.envs.protocol import Episode
 from rlctl.envs.surroundings import running_env_code
 from rlctl.envs.values import EnvMistake
 from rlctl.errors import RlctlError
-from rlctl.runs.checkpoint import Checkpoint
 from rlctl.schema import checked, overridden
+from rlctl.storage.checkpoint import Checkpoint
 from rlctl.training import auto
 from rlctl.training.building import build_model
-from rlctl.training.collector import Collector
 from rlctl.training.episodes import EpisodeWindow
 from rlctl.training.normalising import ObservationStatistics
 from rlctl.training.rewards import GAP, RewardLimiter
@@ -69,11 +69,11 @@ class Learner:
             plain = auto.plain_heads(settings, self.spaces, weights)
             heads = kind.heads(algo, self.spaces, settings.network, plain)
             self.model = model = build_model(settings, self.spaces, heads, weights)
-            self.engine = engine = hardware.choose_engine(
+            self.engine = engine = devices.choose_engine(
                 model, settings.device, settings.engine, notify
             )
-            self.threads = hardware.choose_threads(model, engine, settings.threads, cores)
-            self.bfloat16 = hardware.wants_bfloat16(model, engine, settings.network.precision)
+            self.threads = devices.choose_threads(model, engine, settings.threads, cores)
+            self.bfloat16 = devices.wants_bfloat16(model, engine, settings.network.precision)
             torch.set_num_threads(self.threads)
             if model.inputs.images and engine.kind == "eager":
                 machine.keep_freed_memory()

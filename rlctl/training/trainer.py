@@ -8,22 +8,22 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import astuple
 
-from rlctl.envs.games import EVALUATION_CAP
+from rlctl.envs.backends.adapters import EVALUATION_CAP
+from rlctl.envs.backends.single import GymnasiumEnvs
 from rlctl.envs.surroundings import running_env_code
-from rlctl.envs.vector import GymnasiumEnvs
 from rlctl.errors import RlctlError
 from rlctl.nets.names import named_tensors, to_arrays
-from rlctl.runs import checkpoint, trust
-from rlctl.runs.checkpoint import Checkpoint, Progress, Seconds
-from rlctl.runs.display import Display
-from rlctl.runs.env_files import source_digests
-from rlctl.runs.folder import RunFolder
-from rlctl.runs.metrics import MetricsLog, Row
-from rlctl.runs.tensorboard import TensorBoardLog
-from rlctl.runs.upgrades import VERSION
+from rlctl.reports.display import Display
+from rlctl.reports.trackers import TensorBoardLog
 from rlctl.schema import NonNegative, Whole
+from rlctl.storage import checkpoint, trust
+from rlctl.storage.checkpoint import Checkpoint, Progress, Seconds
+from rlctl.storage.env_files import source_digests
+from rlctl.storage.folder import RunFolder
+from rlctl.storage.metrics import MetricsLog, Row
+from rlctl.storage.upgrades import VERSION
 from rlctl.training.learner import Diverged, Learner
-from rlctl.training.monitor import Monitor
+from rlctl.training.periodic_evaluation import Monitor
 from rlctl.training.signals import Signals
 from rlctl.training.summary import doubts, summarise
 

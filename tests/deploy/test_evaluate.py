@@ -8,10 +8,10 @@ import torch
 from msgspec.structs import replace
 
 import rlctl
-from rlctl.cli.evaluation import show_evaluation
-from rlctl.envs.games import EVALUATION_CAP
+from rlctl.cli.eval_command import show_evaluation
+from rlctl.envs.backends.adapters import EVALUATION_CAP
 from rlctl.errors import RlctlError, UsageError
-from rlctl.runs import checkpoint
+from rlctl.storage import checkpoint
 from tests.deploy.runs import BREAKOUT, CARTPOLE, CLOCK, EVERYTHING, PENDULUM, TAXI, TEAM
 from tests.support import metrics, run_cli
 

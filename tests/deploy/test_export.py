@@ -12,7 +12,7 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 import rlctl
 from examples.play_onnx import entries, play
-from rlctl.cli.exporting import export_policy
+from rlctl.cli.export_command import export_policy
 from rlctl.deploy import export
 from rlctl.deploy.export_check import check_export
 from rlctl.deploy.exported import ExportedPolicy

@@ -7,7 +7,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from rlctl.engine import Engine, formulas, jit
+from rlctl.engine import Engine
+from rlctl.engine.native import formulas, jit
 from rlctl.errors import RlctlError
 
 

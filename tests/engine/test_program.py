@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from rlctl.engine import threads
-from rlctl.engine.program import Program
+from rlctl.engine.native import threads
+from rlctl.engine.native.program import Program
 
 
 def check(function, *inputs, tolerance=1e-5):

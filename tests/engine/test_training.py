@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import rlctl
-from rlctl.engine import formulas, jit
-from rlctl.engine.program import Program
+from rlctl.engine.native import formulas, jit
+from rlctl.engine.native.program import Program
 from rlctl.errors import RlctlError
 from tests.support import (
     ROOT,

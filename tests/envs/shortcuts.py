@@ -4,7 +4,7 @@ from contextlib import closing
 from pathlib import Path
 
 from rlctl.config.compose import compose
-from rlctl.envs.batched import open_envs
+from rlctl.envs.backends.threaded import open_envs
 from rlctl.envs.probe import probe
 from rlctl.envs.settings import EnvSettings
 from rlctl.schema import checked

@@ -6,9 +6,10 @@ import pytest
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.spaces import Discrete
 
-from rlctl.envs import atari
-from rlctl.envs.board import Board
-from rlctl.envs.games import AtariGame, Plan
+from rlctl.envs.backends import atari
+from rlctl.envs.backends.adapters import AtariGame
+from rlctl.envs.buffers import Board
+from rlctl.envs.episode_plan import Plan
 from rlctl.envs.making import make_env
 from rlctl.envs.spaces import describe
 from tests.envs.shortcuts import env_settings, opened

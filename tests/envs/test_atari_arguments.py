@@ -7,11 +7,11 @@ import ale_py
 import numpy as np
 import pytest
 
-from rlctl.envs import games
-from rlctl.envs.games import Plan
+from rlctl.envs.backends import adapters
+from rlctl.envs.backends.single import GymnasiumEnvs
+from rlctl.envs.episode_plan import Plan
 from rlctl.envs.making import make_env
 from rlctl.envs.probe import probe
-from rlctl.envs.vector import GymnasiumEnvs
 from rlctl.errors import UsageError
 from tests.envs.shortcuts import env_settings, opened
 
@@ -135,7 +135,7 @@ def test_a_game_seen_through_its_ram_has_its_arguments_checked_too(env):
 @pytest.mark.parametrize(("limit", "length"), [(0, 5), (40, 10)])
 def test_evaluation_caps_only_a_game_with_no_frame_limit(monkeypatch, limit, length):
     """A greedy policy that never serves would play Breakout for ever."""
-    monkeypatch.setattr(games, "EVALUATION_CAP", 5)
+    monkeypatch.setattr(adapters, "EVALUATION_CAP", 5)
     settings = env_settings("env=breakout", "env.num_envs=1", f"{LIMIT}={limit}")
     with closing(GymnasiumEnvs(settings, probe(settings), Plan(0, episodes=1), 1)) as envs:
         envs.begin()

@@ -9,8 +9,8 @@ from rlctl.deploy.evaluate import evaluate
 from rlctl.deploy.export import export
 from rlctl.deploy.saved import load_model
 from rlctl.errors import RlctlError
-from rlctl.runs import checkpoint
-from rlctl.runs.folder import find_checkpoint
+from rlctl.storage import checkpoint
+from rlctl.storage.folder import find_checkpoint
 from tests.envs.shortcuts import EVALUATED, learnt, quick, tiny
 from tests.support import metrics, resume
 

@@ -5,7 +5,7 @@ import pytest
 
 from rlctl.envs.probe import probe
 from rlctl.errors import RlctlError, UsageError
-from rlctl.runs import checkpoint
+from rlctl.storage import checkpoint
 from tests.envs.shortcuts import TINY, env_settings, quick, tiny
 from tests.support import metrics, same_weights
 

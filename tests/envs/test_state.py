@@ -8,8 +8,8 @@ import pytest
 
 import rlctl
 from rlctl.errors import Stopped, UsageError
-from rlctl.runs import checkpoint
-from rlctl.runs.folder import RunFolder
+from rlctl.storage import checkpoint
+from rlctl.storage.folder import RunFolder
 from tests.cli.commands import rlctl as command
 from tests.envs.shortcuts import AWKWARD, awkward
 from tests.support import Notices, metrics, resume, run_cli, same_weights, train

@@ -4,7 +4,7 @@ import os
 import pytest
 
 from rlctl.errors import RlctlError
-from rlctl.runs.folder import find_checkpoint
+from rlctl.storage.folder import find_checkpoint
 from tests.envs.shortcuts import TINY, opened, quick, tiny
 from tests.support import metrics, same_weights
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from rlctl.errors import UsageError
-from rlctl.runs import checkpoint
-from rlctl.runs.folder import RunFolder
+from rlctl.storage import checkpoint
+from rlctl.storage.folder import RunFolder
 from tests.cli.commands import rlctl
 from tests.envs.shortcuts import tiny
 from tests.support import TESTS, resume, same_weights, train, weights

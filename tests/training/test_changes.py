@@ -7,9 +7,9 @@ import yaml
 
 from rlctl.config import presets
 from rlctl.errors import UsageError
-from rlctl.runs import checkpoint
-from rlctl.runs.folder import RunFolder
 from rlctl.schema import flattened
+from rlctl.storage import checkpoint
+from rlctl.storage.folder import RunFolder
 from tests.support import Notices, metrics, resume, same_weights, train, weights
 from tests.training.tiny import ENVS, SMALL, WALK, contents, differences, newest, stopped
 

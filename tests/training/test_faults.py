@@ -11,9 +11,9 @@ import psutil
 import pytest
 
 from rlctl.errors import RlctlError, Stopped, UsageError
-from rlctl.runs import checkpoint
-from rlctl.runs.checkpoint import Damaged
-from rlctl.runs.folder import RunFolder
+from rlctl.storage import checkpoint
+from rlctl.storage.checkpoint import Damaged
+from rlctl.storage.folder import RunFolder
 from rlctl.training import trainer
 from rlctl.training.learner import Learner
 from tests.support import RLCTL, Notices, metrics, resume, train, wait_for

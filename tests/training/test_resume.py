@@ -7,15 +7,15 @@ from pathlib import Path
 
 import pytest
 
-from rlctl.cli.exporting import export_policy
+from rlctl.acting.evaluator import Evaluation
+from rlctl.cli.export_command import export_policy
 from rlctl.config import presets
 from rlctl.deploy.evaluate import evaluate
-from rlctl.deploy.evaluation import Evaluation
-from rlctl.envs import vector
+from rlctl.envs.backends import single
 from rlctl.errors import UsageError
-from rlctl.runs import checkpoint
-from rlctl.runs.folder import RunFolder
-from rlctl.training.monitor import Monitor
+from rlctl.storage import checkpoint
+from rlctl.storage.folder import RunFolder
+from rlctl.training.periodic_evaluation import Monitor
 from tests.support import ROOT, Notices, metrics, resume, same_weights, train
 from tests.training.tiny import (
     ENVS,
@@ -95,8 +95,8 @@ def test_an_env_that_cannot_be_replayed_starts_new_episodes_and_says_so(override
 
 
 def test_an_endless_episode_leaves_a_bounded_log_and_is_not_replayed(monkeypatch):
-    monkeypatch.setattr(vector, "LONGEST_REPLAY", 10)
-    monkeypatch.setattr(vector, "LONGEST_ANCHOR_GAP", 0)
+    monkeypatch.setattr(single, "LONGEST_REPLAY", 10)
+    monkeypatch.setattr(single, "LONGEST_ANCHOR_GAP", 0)
     run, display = stopped(*WALK, "env.kwargs.length=-1"), Notices()
     assert len(newest(run).training.learner["collector"]["envs"]["actions"]["action"]) <= 10
     resume(run, display=display)

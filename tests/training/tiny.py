@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from rlctl.errors import Stopped
-from rlctl.runs import checkpoint
-from rlctl.runs.folder import RunFolder, find_checkpoint
 from rlctl.schema import flattened
+from rlctl.storage import checkpoint
+from rlctl.storage.folder import RunFolder, find_checkpoint
 from tests.support import TESTS, Notices, metrics, train
 
 ENVS = TESTS / "training" / "envs.py"

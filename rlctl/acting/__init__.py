@@ -1,0 +1,1 @@
+"""Runs a model on envs, to collect rollouts and to evaluate."""

@@ -1,0 +1,72 @@
+"""Picks the device, the engine, the threads and the precision, by fixed rules."""
+
+import re
+from collections.abc import Callable
+from typing import Literal
+
+import torch
+
+from rlctl.console import notify
+from rlctl.engine import Check, Engine
+from rlctl.engine.native import jit
+from rlctl.engine.native.threads import openmp
+from rlctl.errors import UsageError
+from rlctl.nets.model import Model
+
+# Past these sizes the arithmetic outweighs torch's overhead, and more threads pay.
+MANY_PIXELS = 4096
+MANY_WEIGHTS = 200_000
+
+
+def choose_engine(
+    model: Model, device: str, engine: str, notify: Callable[[str], None] = notify
+) -> Engine:
+    """It is checked against eager torch throughout for `engine=check`, and else for users' code."""
+    has_own_encoder = any(":" in image.encoder for image in model.inputs.images)
+    check: Check = "always" if engine == "check" else "start" if has_own_encoder else "off"
+    if device == "auto":
+        device = "cuda" if model.inputs.images and torch.cuda.is_available() else "cpu"
+    if device == "cpu":
+        native = engine != "eager" and _suits_native(model)
+        if native and not jit.is_allowed():
+            notify(jit.DENIED)
+            native = False
+        return Engine("native" if native else "eager", check=check, notify=notify)
+    cuda = re.fullmatch(r"cuda(?::(\d+))?", device)
+    if not cuda:
+        raise UsageError(f"device={device} is not supported. Use auto, cpu, cuda or cuda:N.")
+    index, present = int(cuda[1] or 0), torch.cuda.device_count()
+    if index >= present:
+        raise UsageError(f"device={device}, but torch finds {present} GPUs. Use device=cpu.")
+    torch.cuda.set_device(index)
+    torch.backends.cudnn.deterministic = True
+    torch.backends.cudnn.allow_tf32 = False  # float32 must mean the same as on a CPU
+    gpu = torch.device("cuda", index)
+    return Engine("eager" if engine == "eager" else "cuda-graph", gpu, check, notify)
+
+
+def choose_threads(model: Model, engine: Engine, threads: int | Literal["auto"], cores: int) -> int:
+    if threads != "auto":
+        return threads
+    heavy = _has_large_images(model) or sum(p.numel() for p in model.parameters()) > MANY_WEIGHTS
+    return cores if heavy and engine.device.type == "cpu" else 1
+
+
+def wants_bfloat16(model: Model, engine: Engine, precision: str) -> bool:
+    if precision != "auto" or not model.inputs.images:
+        return precision == "bfloat16" and bool(model.inputs.images)
+    if engine.device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return engine.kind == "eager" and bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def _has_large_images(model: Model) -> bool:
+    return sum(image.shape[1] * image.shape[2] for image in model.inputs.images) >= MANY_PIXELS
+
+
+def _suits_native(model: Model) -> bool:
+    """Its convolutions are shaped for the strided encoders and, where size matters, for AVX2."""
+    if any(image.encoder not in ("atari", "simple_cnn") for image in model.inputs.images):
+        return False
+    avx2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
+    return not _has_large_images(model) or (avx2 and openmp() is not None)

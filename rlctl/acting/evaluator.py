@@ -1,0 +1,172 @@
+"""Plays seeded episodes in parallel, and sums them up in raw reward."""
+
+import statistics
+import zlib
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+
+from rlctl.acting.actor import Player, noise_generator
+from rlctl.engine import Engine
+from rlctl.envs.backends.single import GymnasiumEnvs
+from rlctl.envs.buffers import Board
+from rlctl.envs.episode_plan import Plan
+from rlctl.envs.findings import Findings
+from rlctl.envs.protocol import Episode
+from rlctl.envs.settings import EnvSettings
+from rlctl.envs.surroundings import own_global_generators
+from rlctl.envs.values import EnvMistake
+from rlctl.errors import RlctlError
+from rlctl.nets.model import Model
+from rlctl.reports.intervals import mean_interval
+from rlctl.storage.checkpoint import Mode
+
+# Rounding can vary with the batch's size and physics amplifies it, so the size never varies,
+# however few the envs.
+BATCH = 16
+
+# Called with the envs after each step, and before the first, with the episodes that just ended.
+Watcher = Callable[[GymnasiumEnvs, Sequence[Episode]], None]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Episode i was seeded `seed + i`. With many agents, its return is their mean."""
+
+    returns: list[float]
+    lengths: list[int]
+    seed: int
+    mode: Mode
+    cut: int  # how many episodes met evaluation's cap on steps
+    distinct: int  # how many differed from all earlier ones, in an observation or the return
+    step: int | None = None  # of the checkpoint that played
+
+    @property
+    def mean_return(self) -> float:
+        return statistics.fmean(self.returns)
+
+    @property
+    def std_return(self) -> float:
+        return statistics.pstdev(self.returns)
+
+    @property
+    def ci95(self) -> tuple[float, float]:
+        """An episode that repeats another is no further evidence, and does not narrow it."""
+        return mean_interval(self.returns, self.distinct)
+
+    def as_json(self) -> dict[str, Any]:
+        summary = {name: getattr(self, name) for name in ("mean_return", "std_return", "ci95")}
+        return summary | vars(self)
+
+
+def episode_index(board: Board, episode: Episode) -> int:
+    """Which of an evaluation's episodes an agent played in."""
+    return episode.number * board.envs + episode.slot // board.spaces.agents
+
+
+class Fingerprints:
+    """Keeps a checksum of all that each slot sees in its episode."""
+
+    def __init__(self, board: Board) -> None:
+        self.board, self.running = board, [0] * board.slots
+        self.rows = [
+            (slot, array[slot : slot + 1].data)
+            for array in board.observations
+            for slot in range(board.slots)
+        ]
+
+    def take_in(self) -> None:
+        running, active = self.running, self.board.active.tolist()
+        for slot, row in self.rows:
+            if active[slot]:
+                running[slot] = zlib.crc32(row, running[slot])
+
+    def pop(self, episode: Episode) -> tuple[int, float]:
+        checksum, self.running[episode.slot] = self.running[episode.slot], 0
+        return checksum, episode.score
+
+
+class Evaluator:
+    """Plays the same episodes on each call, on envs that start over each time."""
+
+    def __init__(
+        self,
+        model: Model,
+        settings: EnvSettings,
+        findings: Findings,
+        plan: Plan,
+        engine: Engine,
+        cores: int,
+    ) -> None:
+        self.model, self.plan, self.engine = model, plan, engine
+        most = 1 if findings.arrangement == "alone" else BATCH
+        copies = min(settings.num_envs, most, plan.episodes or most)
+        with own_global_generators():
+            self.envs = GymnasiumEnvs(replace(settings, num_envs=copies), findings, plan, cores)
+        rows = BATCH * findings.spaces.agents
+        self.memory = torch.zeros(rows, model.actor_memory, device=engine.device)
+        engine.pin(self.envs.board.memory)
+        self.players: dict[Mode, Player] = {}
+
+    def run(self, mode: Mode, watchers: Sequence[Watcher] = ()) -> Evaluation:
+        board, fingerprints = self.envs.board, Fingerprints(self.envs.board)
+        played: dict[int, list[Episode]] = defaultdict(list)
+        seen: dict[int, list[tuple[int, float]]] = defaultdict(list)
+        lengths: dict[int, int] = {}
+        with own_global_generators():
+            for finished in self._steps(self._player(mode)):
+                for episode in finished:
+                    index = episode_index(board, episode)
+                    played[index].append(episode)
+                    seen[index].append(fingerprints.pop(episode))
+                    # An agent's own length falls short if it joined late.
+                    lengths[index] = int(board.tick[0] - board.began[index % board.envs])
+                fingerprints.take_in()
+                for watch in watchers:
+                    watch(self.envs, finished)
+        episodes = [played[index] for index in sorted(played)]
+        return Evaluation(
+            returns=[sum(e.score for e in each) / len({e.slot for e in each}) for each in episodes],
+            lengths=[lengths[index] for index in sorted(played)],
+            seed=self.plan.seed,
+            mode=mode,
+            cut=sum(any(e.cut for e in each) for each in episodes),
+            distinct=len({tuple(each) for each in seen.values()}),
+        )
+
+    def _player(self, mode: Mode) -> Player:
+        generator = noise_generator(self.plan.seed) if mode == "sample" else None
+        if mode not in self.players:
+            self.players[mode] = Player(
+                self.model, self.envs.board, self.engine, self.memory, generator
+            )
+        self.players[mode].generator = generator
+        return self.players[mode]
+
+    def _steps(self, player: Player) -> Iterator[Sequence[Episode]]:
+        envs, board, steps = self.envs, self.envs.board, 0
+        try:
+            envs.start_over()
+            envs.begin()
+            yield []
+            # A step with no agent active may be the pause between two episodes.
+            while np.count_nonzero(board.active) or self._episodes_remain():
+                player.act()
+                steps += 1
+                yield envs.step()
+        except EnvMistake as mistake:
+            name = envs.settings.id
+            raise RlctlError(f"{name}, at step {steps:,} of an evaluation: {mistake}.") from None
+
+    def _episodes_remain(self) -> bool:
+        board = self.envs.board
+        numbers = board.episode * board.envs + np.arange(board.envs)
+        return bool(numbers.min() < (self.plan.episodes or 0))
+
+    def close(self) -> None:
+        self.envs.close()

@@ -1,0 +1,86 @@
+"""`rlctl eval`."""
+
+import ctypes
+import json
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+from rich.table import Table
+
+from rlctl.acting.evaluator import Evaluation, episode_index
+from rlctl.config.overrides import as_values
+from rlctl.console import console, notify
+from rlctl.deploy.evaluate import evaluate
+from rlctl.envs.backends.adapters import EVALUATION_CAP
+from rlctl.envs.backends.single import GymnasiumEnvs
+from rlctl.envs.protocol import Episode
+from rlctl.reports.display import number
+
+
+def show_evaluation(
+    path: Path, typed: Sequence[str], episodes: int, as_json: bool, **options: Any
+) -> None:
+    errors = console(stderr=True)
+    columns = "episodes", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
+    progress = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+    task = progress.add_task("", total=episodes)
+    seen: set[int] = set()
+
+    def count(envs: GymnasiumEnvs, finished: Sequence[Episode]) -> None:
+        if finished:
+            seen.update(episode_index(envs.board, episode) for episode in finished)
+            progress.update(task, completed=len(seen))
+
+    with _output_to_stderr(), progress:
+        result = evaluate(path, episodes, overrides=as_values(typed), watchers=[count], **options)
+    if result.cut:
+        notify(
+            f"{result.cut} of the episodes did not end, and were cut at {EVALUATION_CAP:,} steps. "
+            "env.max_steps sets another limit."
+        )
+    if as_json:
+        print(json.dumps(result.as_json()))
+        return
+    console().print(_table(result))
+    for file in filter(None, (options["video"], options["record"])):
+        console().print(f"Wrote {file}")
+
+
+@contextmanager
+def _output_to_stderr() -> Iterator[None]:
+    """What an env prints, from Python, C or a worker, must not spoil the JSON."""
+    real_stdout = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        if os.name == "posix":
+            ctypes.CDLL(None).fflush(None)
+        os.dup2(real_stdout, 1)
+        os.close(real_stdout)
+
+
+def _table(result: Evaluation) -> Table:
+    count = len(result.returns)
+    table = Table(box=None, show_header=False, pad_edge=False)
+    table.add_column(style="dim")
+    first, last = result.seed, result.seed + count - 1
+    seeds = f"seeds {first} to {last}" if count > 1 else f"seed {first}"
+    table.add_row("checkpoint", f"step {result.step:,}")
+    repeats = f", of which {result.distinct:,} differ" if result.distinct < count else ""
+    table.add_row("episodes", f"{count:,} ({result.mode}), {seeds}{repeats}")
+    table.add_row("mean return", number(result.mean_return), style="bold")
+    if count > 1:
+        low, high = result.ci95
+        table.add_row("95% interval", f"{number(low)} to {number(high)}")
+        table.add_row("deviation", number(result.std_return))
+        table.add_row("range", f"{number(min(result.returns))} to {number(max(result.returns))}")
+    table.add_row("mean length", number(fmean(result.lengths)))
+    return table

@@ -1,0 +1,95 @@
+"""`rlctl train` and `rlctl resume`.
+
+NumPy, torch and the user's code read environment variables on import, so whatever imports them
+is itself imported only once `hydra.job.env_set` is in force.
+"""
+
+import gc
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+
+from rlctl import machine
+from rlctl.config.arguments import read_arguments
+from rlctl.config.compose import Composer, answer, as_data, plain_errors
+from rlctl.config.overrides import as_values, first_job
+from rlctl.console import console
+from rlctl.reports import display
+from rlctl.storage import variables
+
+if TYPE_CHECKING:
+    from rlctl.training.trainer import Result
+
+
+def train(typed: Sequence[str]) -> None:
+    arguments = read_arguments(typed)
+    if arguments.is_question:
+        answer(arguments)
+        return
+    composer = Composer(arguments)
+    first = first_job(arguments.overrides)
+    config = composer.compose(first)
+    if "--multirun" in arguments.flags or config.hydra.mode == RunMode.MULTIRUN:
+        from rlctl.sweeps.start import start_sweep
+
+        start_sweep(composer, config, arguments.overrides)
+        return
+    if first != arguments.overrides:  # with no sweep, a comma is part of a path, or a mistake
+        config = composer.compose(arguments.overrides)
+    with variables.applied(_env_set(config)):
+        with _quick_imports():
+            from rlctl.training.settings import resolve
+
+            settings = resolve(as_data(config))
+            from rlctl.training import starting
+        _sign_off(starting.train(settings, display.for_stdout(), machine.cores()))
+
+
+def resume(path: Path, typed: Sequence[str], trusted: bool) -> None:
+    with variables.restored(path, trusted):
+        from rlctl.storage.folder import SWEEP_FILE
+
+        if (path / SWEEP_FILE).exists():
+            from rlctl.sweeps.resume import resume_sweep
+
+            resume_sweep(path, typed, trusted)
+            return
+        overrides = as_values(typed)
+        with _quick_imports():
+            from rlctl.training import starting
+        _sign_off(starting.resume(path, overrides, display.for_stdout(), machine.cores(), trusted))
+
+
+def _env_set(config: DictConfig) -> dict[str, str]:
+    HydraConfig.instance().set_config(config)  # for ${hydra:...}
+    with plain_errors():
+        values: Any = OmegaConf.to_container(
+            config.hydra.job.env_set, resolve=True, throw_on_missing=True
+        )
+    return dict(values)
+
+
+@contextmanager
+def _quick_imports() -> Iterator[None]:
+    """torch's import makes many lasting objects, which the collector would scan over and over."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _sign_off(result: "Result") -> None:
+    row, folder = result.row, shlex.quote(str(result.folder.path))
+    played = "in evaluation" if "eval_return" in row else "in training"
+    console().print(
+        f"Return {display.number(result.score)} {played}, after {row['step']:,} steps and "
+        f"{row['seconds']:,.1f} s.\nNext: rlctl eval {folder}"
+    )

@@ -1,0 +1,1 @@
+"""The compiler that turns a recording into machine code for this CPU."""

@@ -1,0 +1,1 @@
+"""The ways of stepping envs, each of which implements `protocol.EnvBatch`."""

@@ -1,0 +1,126 @@
+"""One agent's place on the board: what it sees, earns and does."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from rlctl.envs.buffers import Board
+from rlctl.envs.protocol import Episode
+from rlctl.envs.spaces import MASK_KEY, Array, Leaf, action_at
+from rlctl.envs.values import EnvMistake, as_reward, info_entry, info_numbers
+from rlctl.envs.view import View
+
+
+def mask_method(env: Any) -> Callable[[], Any] | None:
+    try:
+        method = env.get_wrapper_attr("action_masks")
+    except AttributeError:
+        method = getattr(env, "action_masks", None)
+    return method if callable(method) else None
+
+
+class Seat:
+    def __init__(self, board: Board, slot: int, streams: list[str], finished: list[Any]):
+        self.board, self.spaces, self.slot, self.finished = board, board.spaces, slot, finished
+        self.view = View(board, slot)
+        self.info_streams = list(enumerate(streams))[1:]
+        self.heuristic: Callable[[Any], Any] | None = None
+        self.ask_mask: Callable[[], Any] | None = None
+        self.score, self.length = 0.0, 0
+        # Memoryviews take a Python number several times faster than arrays do.
+        self._reward, self._score = board.reward[slot].data, board.score.data
+        self._reported = board.reported.data
+        only, *others = self.spaces.actions
+        self._read_action: Callable[[], Any]
+        if others or only.path:
+            self._read_action = partial(action_at, self.spaces.actions, board.actions, slot)
+        elif only.discrete and not only.shape:
+            self._read_action = partial(board.actions[0].__getitem__, slot)
+        else:
+            self._read_action = board.actions[0][slot, ...].copy
+
+    def join(self, observation: Any, info: Any) -> None:
+        board, slot = self.board, self.slot
+        board.first[slot] = board.active[slot] = True
+        board.guided[slot] = self.heuristic is not None
+        self.score, self.length = 0.0, 0
+        self._score[slot] = 0.0  # type: ignore[call-overload]
+        self.show(observation, info, first=True)
+
+    def action(self) -> Any:
+        self.length += 1
+        return self._read_action()
+
+    def earn(self, reward: Any, info: Any) -> None:
+        if not isinstance(reward, float):
+            reward = as_reward(reward, "the reward")
+        self.score += reward
+        self._score[self.slot] = self.score
+        self._reward[0] += reward
+        for position, name in self.info_streams:
+            if (value := info_entry(info or {}, name)) is not None:
+                self._reward[position] += as_reward(value, name)
+                self._reported[position - 1] = True
+
+    def show(self, observation: Any, info: Any, first: bool = False, final: bool = False) -> None:
+        spaces = self.spaces
+        if info is None:
+            raise EnvMistake("info is None, where it must be a dict, if only {}")
+        self.view.write_observation(observation, first)
+        if spaces.mask:
+            source = observation if spaces.mask == "observation" else info
+            mask = self.ask_mask() if self.ask_mask else source.get(MASK_KEY)
+            self.view.write_mask(mask, final)
+        elif MASK_KEY in info and spaces.branches and info[MASK_KEY] is not None:
+            raise EnvMistake(f'info["{MASK_KEY}"] comes too late to be used: give one on reset too')
+        if self.heuristic and not final:
+            self._advise(self.heuristic, observation)
+
+    def show_ending(self, observation: Any, info: Any) -> None:
+        """Shows what follows a true end if that is sound, and else leaves the last observation.
+
+        Only recordings keep it. Learning never reads it, so many envs give nothing of use there.
+        """
+        rows = [*(entry.row for entry in self.view.entries), self.view.mask]
+        before = [row.copy() for row in rows]
+        with suppress(Exception):
+            self.show(observation, info, final=True)
+            if all(np.isfinite(row).all() for row in rows):
+                return
+        for row, kept in zip(rows, before, strict=True):
+            row[...] = kept
+
+    def _advise(self, heuristic: Callable[[Any], Any], observation: Any) -> None:
+        advice, choices = heuristic(observation), []
+        name = f"env.heuristic ({getattr(heuristic, '__name__', heuristic)})"
+        try:
+            for leaf, array in zip(self.spaces.actions, self.board.advice, strict=True):
+                value = np.asarray_chkfinite(leaf.pick(advice), float).reshape(leaf.size)
+                choices += _choices(leaf, value) if leaf.discrete else []
+                array[self.slot] = value.clip(leaf.low, leaf.high).reshape(leaf.shape)
+        except (LookupError, TypeError, ValueError):
+            raise EnvMistake(f"{name} gave {advice!r}, which is not an action") from None
+        if self.spaces.mask and not self.view.mask[np.add(self.view.branch_starts, choices)].all():
+            raise EnvMistake(f"{name} gave {advice!r}, which the action mask forbids")
+
+    def leave(self, info: Any, *, terminated: bool, cut: bool = False) -> None:
+        board, slot = self.board, self.slot
+        board.active[slot], board.terminated[slot] = False, bool(terminated)
+        numbers = dict(info_numbers(info)) if info else {}
+        number = int(board.episode[slot // self.spaces.agents])
+        guided = self.heuristic is not None
+        self.finished.append(
+            Episode(
+                slot, number, float(self.score), self.length, bool(terminated), guided, cut, numbers
+            )
+        )
+
+
+def _choices(leaf: Leaf, value: Array) -> list[int]:
+    """Each branch's choice, counted from 0. Raises ValueError for one that does not exist."""
+    if not np.array_equal(value, value.round().clip(leaf.low, leaf.high)):
+        raise ValueError(value)
+    return [int(each) for each in value - leaf.low]

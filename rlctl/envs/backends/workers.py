@@ -1,0 +1,185 @@
+"""A group of games in a process of its own, on a board in shared memory."""
+
+import multiprocessing
+import os
+import pickle
+import selectors
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from multiprocessing.connection import wait
+from types import ModuleType
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from rlctl.envs.backends.sync import Group, Reply
+from rlctl.envs.buffers import Board
+from rlctl.envs.episode_plan import Plan
+from rlctl.envs.settings import EnvSettings
+from rlctl.envs.spaces import Spaces
+from rlctl.envs.surroundings import running_env_code
+from rlctl.errors import RlctlError
+from rlctl.output import survive_lost_output
+
+SPAWN = multiprocessing.get_context("spawn")
+# Waking a sleeping process takes as long as several env steps, so both sides first spin.
+SPIN_SECONDS = 0.001
+SECONDS_TO_CLOSE = 3
+# Not `time.sleep(0)`, which Linux rounds up to 50 µs.
+_give_way = getattr(os, "sched_yield", lambda: None)
+
+
+def shared_memory(size: int) -> Any:
+    return SPAWN.RawArray("B", size)
+
+
+class Line:
+    """One end of a socket pair, on which the two sides take turns.
+
+    A `multiprocessing.Pipe` builds a new selector for each poll, which costs more than a step.
+    """
+
+    def __init__(self, end: socket.socket, spins: bool) -> None:
+        self.spin_seconds = SPIN_SECONDS if spins else 0
+        self.end, self.reader, self.selector = end, end.makefile("rb"), selectors.DefaultSelector()
+        self.selector.register(end, selectors.EVENT_READ)
+
+    def send(self, message: Any) -> None:
+        with suppress(OSError):  # the next `receive` finds the other side gone
+            self.end.sendall(pickle.dumps(message))
+
+    def receive(self) -> Any:
+        """None once the other side is gone."""
+        deadline = time.perf_counter() + self.spin_seconds
+        while time.perf_counter() < deadline and not self.selector.select(0):
+            _give_way()
+        try:
+            return pickle.load(self.reader)
+        except (EOFError, OSError, pickle.UnpicklingError):
+            return None
+
+    def close(self) -> None:
+        for resource in (self.selector, self.reader, self.end):
+            resource.close()
+
+
+class Worker:
+    def __init__(
+        self, settings: EnvSettings, plan: Plan, board: Board, copies: range, spins: bool
+    ) -> None:
+        near_end, far_end = socket.socketpair()
+        self.copies, self.line = copies, Line(near_end, spins)
+        self.send = self.line.send
+        arguments = (settings, plan, board.spaces, board.envs, board.buffer, copies)
+        self.process = SPAWN.Process(target=_serve, args=(far_end, spins, *arguments))
+        with _without_main_script():
+            self.process.start()
+        far_end.close()
+
+    def receive(self) -> Reply:
+        reply: Reply | RlctlError | None = self.line.receive()
+        if reply is None:
+            self.process.join(1)
+            raise RlctlError(
+                f"The worker for env copies {self.copies[0]} to {self.copies[-1]} died with exit "
+                f"code {self.process.exitcode}. To see why, try env.workers=0."
+            )
+        if isinstance(reply, RlctlError):
+            raise reply
+        return reply
+
+
+def close_workers(workers: Sequence[Worker]) -> None:
+    """Gives them a moment to close their envs, then ends them and all that they started."""
+    for worker in workers:
+        worker.line.close()
+    deadline = time.monotonic() + SECONDS_TO_CLOSE
+    for worker in workers:
+        # Not `join`: until it is reaped, no other process can take its group's number.
+        wait([worker.process.sentinel], max(0, deadline - time.monotonic()))
+        if worker.process.pid:
+            _kill_group(worker.process.pid)
+        worker.process.kill()
+        worker.process.join()
+
+
+@contextmanager
+def _without_main_script() -> Iterator[None]:
+    """Keeps a new process from running the caller's script, or taking joblib's start method."""
+    main, method = sys.modules["__main__"], multiprocessing.get_start_method(allow_none=True)
+    sys.modules["__main__"] = ModuleType("__main__")
+    multiprocessing.set_start_method("spawn", force=True)
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+        multiprocessing.set_start_method(method, force=True)
+
+
+def _serve(
+    end: socket.socket,
+    spins: bool,
+    settings: EnvSettings,
+    plan: Plan,
+    spaces: Spaces,
+    envs: int,
+    buffer: Any,
+    copies: range,
+) -> None:
+    _leave_stopping_to_the_trainer()
+    _end_with_parent()
+    survive_lost_output()
+    threadpool_limits(1)
+    board = Board(spaces, envs, len(settings.all_streams), lambda _: buffer)
+    line = Line(end, spins)
+    try:
+        with running_env_code(settings), closing(Group(settings, plan, board, copies)) as group:
+            while (command := line.receive()) is not None:
+                line.send(group.run(command))
+    except RlctlError as error:
+        line.send(error)
+    except Exception:
+        line.send(RlctlError(f"The env failed in a worker.\n{traceback.format_exc().rstrip()}"))
+    parent = multiprocessing.parent_process()
+    if parent and not parent.is_alive():
+        _kill_group(os.getpid())
+
+
+def _leave_stopping_to_the_trainer() -> None:
+    """A terminal signals its process group, and a scheduler every process of a job."""
+    if hasattr(os, "setsid"):
+        os.setsid()  # a group of its own, with the simulators that its envs start
+    for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2"):
+        if hasattr(signal, name):
+            # Not SIG_IGN, which those simulators would inherit.
+            signal.signal(getattr(signal, name), lambda *_: None)
+
+
+def _end_with_parent() -> None:
+    """Covers kill -9 of the trainer while an env is in a long step."""
+    parent = multiprocessing.parent_process()
+    assert parent
+    if os.name == "posix":
+        # A shell can end the whole group even while an env holds the GIL.
+        command, nowhere = "read _; sleep 1; kill -s KILL 0", subprocess.DEVNULL
+        subprocess.Popen(command, shell=True, stdin=parent.sentinel, stdout=nowhere, stderr=nowhere)
+        return
+
+    def exit_after_parent() -> None:
+        parent.join()
+        os._exit(1)
+
+    threading.Thread(target=exit_after_parent, daemon=True).start()
+
+
+def _kill_group(leader: int) -> None:
+    if hasattr(os, "killpg"):
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(leader, signal.SIGKILL)

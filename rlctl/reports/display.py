@@ -1,0 +1,183 @@
+"""Shows a run's progress: a live table in a terminal, and plain lines in a pipe."""
+
+import time
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+
+from rich.cells import cell_len
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from rlctl.console import console, notify
+from rlctl.storage.metrics import Row
+
+BLOCKS = " ▁▂▃▄▅▆▇█"
+CURVE_HEIGHT = 5
+MOST_TABLE_LINES = 10
+LONGEST_NAME = 26
+VALUE_WIDTH = 10
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+class Display:
+    """Shows notices only. Subclasses show progress too."""
+
+    def start(self, summary: Mapping[str, str], steps: int) -> None:
+        self.steps = steps
+
+    def update(self, row: Row) -> None:
+        pass
+
+    def notice(self, message: str) -> None:
+        notify(message)
+
+    def close(self) -> None:
+        pass
+
+
+class LineDisplay(Display):
+    seconds_apart = 5.0
+
+    def __init__(self) -> None:
+        self.console = console()
+        self.row: Row = {}
+        self.shown_at = -self.seconds_apart
+        self.unshown = False
+
+    def start(self, summary: Mapping[str, str], steps: int) -> None:
+        super().start(summary, steps)
+        width = max(map(len, summary))
+        for name, text in summary.items():
+            self.console.print(Text.assemble((f"{name:<{width}}  ", "dim"), text))
+
+    def update(self, row: Row) -> None:
+        last_evaluation = {key: self.row[key] for key in ("eval_return",) if key in self.row}
+        self.row, self.unshown = last_evaluation | row, True
+        if time.monotonic() - self.shown_at >= self.seconds_apart:
+            self.shown_at, self.unshown = time.monotonic(), False
+            self.show()
+
+    def show(self) -> None:
+        figures = "  ".join(f"{name} {value}" for name, value in self.headlines().items())
+        self.console.print(f"step {self.row['step']:,}/{self.steps:,}  {figures}")
+
+    def headlines(self) -> dict[str, str]:
+        row = self.row
+        return {
+            "return": number(row["episode_return"]),
+            "length": number(row["episode_length"]),
+            "evaluation": number(row.get("eval_return")),
+            "steps/s": f"{row['step'] / row['seconds']:,.0f}",
+            "in env": f"{row['env_seconds'] / row['seconds']:.0%}",
+        }
+
+    def close(self) -> None:
+        if self.unshown:
+            self.unshown = False
+            self.show()
+
+
+class LiveDisplay(LineDisplay):
+    seconds_apart = 0.25
+
+    def __init__(self) -> None:
+        super().__init__()
+        screen = Console(markup=False, emoji=False, highlight=False)
+        self.live = Live(console=screen, auto_refresh=False)
+        self.returns: list[float] = []
+        self.updates, self.stride = 0, 1
+
+    def update(self, row: Row) -> None:
+        self.updates += 1
+        if row["episode_return"] is not None and self.updates % self.stride == 0:
+            self.returns.append(row["episode_return"])
+            if len(self.returns) == 1024:  # thinned, to stay small in a run of any length
+                self.returns, self.stride = self.returns[1::2], self.stride * 2
+        super().update(row)
+
+    def show(self) -> None:
+        if not self.live.is_started:
+            self.live.start()
+            self.live.console.show_cursor()  # a run that is killed could not bring it back
+        width, height = self.console.size
+        width = min(width - 3, 120)  # an echoed ^C must not wrap, or the redraw slips by a line
+        lines = max(1, min(MOST_TABLE_LINES, height - CURVE_HEIGHT - 5))
+        figures = table(list(self._figures().items()), width, lines)
+        parts = [figures, Text(), curve(self.returns, width), self._progress(width)]
+        self.live.update(Group(Text(), *parts), refresh=True)
+
+    def _figures(self) -> dict[str, str]:
+        """The headlines, the algorithm's figures, then the env's own under their own names."""
+        infos = {key: value for key, value in self.row.items() if key.startswith("info/")}
+        hidden = ("step", "iteration", "episode", "eval_", "info/")
+        learning = {
+            key.replace("_", " "): value
+            for key, value in self.row.items()
+            if not key.startswith(hidden) and not key.endswith("seconds")
+        }
+        return self.headlines() | {key: number(value) for key, value in (learning | infos).items()}
+
+    def _progress(self, width: int) -> Table:
+        step = self.row["step"]
+        left = timedelta(seconds=round(max(0, self.steps - step) * self.row["seconds"] / step))
+        bar = Table.grid(padding=(0, 1))
+        bar.width = width
+        bar.add_column(ratio=1)
+        bar.add_row(ProgressBar(self.steps, step), f"{step:,}/{self.steps:,}", f"{left} left")
+        return bar
+
+    def notice(self, message: str) -> None:
+        self.live.console.print(message, style="yellow", soft_wrap=True)
+
+    def close(self) -> None:
+        super().close()
+        self.live.stop()
+
+
+def for_stdout() -> Display:
+    return LiveDisplay() if console().is_interactive else LineDisplay()
+
+
+def table(figures: list[tuple[str, str]], width: int, lines: int) -> Table:
+    """Names and values, in as many columns as fit. Those beyond `lines` lines are counted."""
+    for count in (4, 3, 2, 1):
+        shown, room = figures, count * lines
+        if len(figures) > room:
+            shown = [*figures[: room - 1], ("more in metrics.jsonl", str(len(figures) - room + 1))]
+        height = -(-len(shown) // count)
+        columns = [shown[start : start + height] for start in range(0, len(shown), height)]
+        widths = [min(LONGEST_NAME, max(cell_len(name) for name, _ in each)) for each in columns]
+        if sum(widths) + len(columns) * (VALUE_WIDTH + 3) - 3 <= width:
+            break
+    grid = Table.grid()
+    for position, name_width in enumerate(widths):
+        grid.add_column(width=3 if position else 0)
+        grid.add_column(style="dim", no_wrap=True, width=name_width)
+        grid.add_column(justify="right", no_wrap=True, width=VALUE_WIDTH)
+    for line in range(height):
+        grid.add_row(*(Text(cell) for pair in shown[line::height] for cell in ("", *pair)))
+    return grid
+
+
+def curve(values: Sequence[float], width: int) -> RenderableType:
+    """A bar chart in block characters, labelled with its highest and lowest values."""
+    if not values:
+        return Text("No episode has ended yet.", style="dim")
+    columns = max(1, width - 10)
+    points = [values[((column + 1) * len(values) - 1) // columns] for column in range(columns)]
+    low, high = min(points), max(points)
+    eighths = [1 + round((p - low) / (high - low or 1) * (8 * CURVE_HEIGHT - 1)) for p in points]
+    labels = {CURVE_HEIGHT - 1: number(high), CURVE_HEIGHT // 2: "return", 0: number(low)}
+    chart = Text(no_wrap=True)
+    for level in reversed(range(CURVE_HEIGHT)):
+        chart.append(f"{labels.get(level, ''):>9} ", style="dim")
+        chart.append("".join(BLOCKS[min(8, max(0, e - 8 * level))] for e in eighths) + "\n", "cyan")
+    return chart

@@ -1,0 +1,118 @@
+"""Groups runs by the settings that differ, and ranks the groups."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from rlctl.reports.intervals import interquartile_mean, mean_interval
+from rlctl.storage.status import Status
+
+# These leave what a run learns as it is, so they part runs only in a sweep over them.
+INCIDENTAL = ("checkpoint.", "tensorboard", "threads", "env.workers", "env.folder", "eval.every")
+# A preset sets many keys at once, so its name is shown in place of them all.
+PRESETS = {"env": "env.id", "algo": "algo.name", "network": "network.encoder"}
+
+
+class Group(NamedTuple):
+    """The runs of one setting."""
+
+    overrides: dict[str, Any]
+    runs: list[Status]
+
+    @property
+    def is_provisional(self) -> bool:
+        """No run has finished, so the figures are those of runs on their way."""
+        return not any(run.state == "finished" for run in self.runs)
+
+    @property
+    def counted(self) -> list[Status]:
+        states = ("running", "stopped") if self.is_provisional else ("finished",)
+        scored = (run for run in self.runs if run.state in states and run.score is not None)
+        # A seed that ran twice is no further evidence.
+        return list({run.config["seed"]: run for run in scored}.values())
+
+    def figures(self) -> dict[str, Any]:
+        counted = self.counted
+        returns = [run.score for run in counted if run.score is not None]
+        return {
+            "overrides": self.overrides,
+            "seeds": [run.config["seed"] for run in counted],
+            "mean_return": fmean(returns) if returns else None,
+            "ci95": list(mean_interval(returns)) if len(returns) > 1 else None,
+            "iqm_return": interquartile_mean(returns) if returns else None,
+            "returns": returns,
+            "mean_seconds": fmean(run.row["seconds"] for run in counted) if counted else None,
+            "provisional": self.is_provisional,
+            "runs": [
+                {
+                    "path": str(run.folder.path),
+                    "seed": run.config.get("seed"),
+                    "state": run.state,
+                    "step": run.row.get("step", 0),
+                    "return": run.score,
+                    "error": run.error,
+                }
+                for run in self.runs
+            ],
+        }
+
+
+def ranked_groups(runs: Sequence[Status]) -> list[Group]:
+    """Best first. Provisional groups follow the finished ones."""
+    swept = [key for key in _keys(run.swept for run in runs) if key != "seed"]
+    by_setting: dict[str, list[Status]] = {}
+    for run in runs:
+        setting = {
+            key: value
+            for key, value in run.config.items()
+            if key in swept or not (key == "seed" or key.startswith(INCIDENTAL))
+        }
+        by_setting.setdefault(json.dumps(setting, sort_keys=True, default=str), []).append(run)
+    settings = [_described(json.loads(key), same[0]) for key, same in by_setting.items()]
+    shown = _telling_keys(settings, swept)
+    groups = [
+        Group({key: setting[key] for key in shown if key in setting}, same)
+        for setting, same in zip(settings, by_setting.values(), strict=True)
+    ]
+    return sorted(groups, key=_rank)
+
+
+def label(overrides: Mapping[str, Any]) -> str:
+    """As they would be typed."""
+    return " ".join(f"{key}={typed(value)}" for key, value in overrides.items())
+
+
+def typed(value: Any) -> str:
+    if isinstance(value, float):
+        is_drawn = float(f"{value:g}") != value  # by a search, to more digits than anyone types
+        return f"{value:.4g}" if is_drawn else f"{value:g}"
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
+
+
+def _described(setting: dict[str, Any], run: Status) -> dict[str, Any]:
+    presets = {name: setting.get(key) for name, key in PRESETS.items()}
+    return presets | run.swept | setting
+
+
+def _telling_keys(settings: Sequence[Mapping[str, Any]], swept: Sequence[str]) -> list[str]:
+    """What was swept, then whatever else differs between settings that agree so far."""
+    shown = list(swept)
+    for candidates in (list(PRESETS), _keys(settings)):
+        seen = [repr([setting.get(key) for key in shown]) for setting in settings]
+        for key in candidates:
+            values = (repr(setting.get(key)) for setting in settings)
+            if len(set(zip(seen, values, strict=True))) > len(set(seen)) and key != "seed":
+                shown.append(key)
+    return shown
+
+
+def _keys(mappings: Iterable[Mapping[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(key for mapping in mappings for key in mapping))
+
+
+def _rank(group: Group) -> tuple[bool, bool, float]:
+    returns = [run.score for run in group.counted if run.score is not None]
+    return not returns, group.is_provisional, -fmean(returns or [0])

@@ -1,0 +1,165 @@
+"""The checkpoint file, whose format is in docs/checkpoints.md. Reading one runs no code."""
+
+import hashlib
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import msgspec
+import numpy as np
+
+from rlctl.envs.settings import EnvSettings
+from rlctl.envs.spaces import Spaces
+from rlctl.errors import RlctlError, UsageError
+from rlctl.nets.settings import Heads, NetworkSettings
+from rlctl.schema import NonNegative, Plain, Whole
+from rlctl.storage import trust
+from rlctl.storage.files import write_whole
+from rlctl.storage.upgrades import OLDEST, VERSION, upgrade_checkpoint
+
+MAGIC = b"rlctl\n"
+DIGEST_BYTES = 32
+ARRAY = 1  # MessagePack extension code
+
+Mode = Literal["greedy", "sample"]
+
+
+class Seconds(Plain, frozen=True):
+    total: NonNegative
+    saving: NonNegative
+    evaluating: NonNegative
+
+
+class Progress(Plain, frozen=True):
+    """What only a resumed run needs."""
+
+    learner: dict[str, Any]
+    monitor: dict[str, Whole]
+    row: dict[str, int | float | None]  # the last iteration's metrics
+    logged: bool  # whether that row is evaluated and written
+    seconds: Seconds
+    finished_steps: list[Whole]  # where the run was finished before it was extended
+
+
+class Checkpoint(Plain, frozen=True):
+    version: int
+    step: Whole
+    config: dict[str, Any]
+    signature: str
+    spaces: Spaces
+    heads: Heads
+    resolved: dict[str, int | float]  # the numbers that took the place of `auto` settings
+    sources: dict[str, str]  # digests of the env's files
+    model: dict[str, np.ndarray]
+    mode: Mode  # how the policy should act
+    score: float | None  # of the evaluation at this very step
+    training: Progress
+
+    def mode_for(self, sample: bool | None) -> Mode:
+        """The mode that a caller's `sample` asks for. None asks for the stored one."""
+        if sample is None:
+            return self.mode
+        return "sample" if sample else "greedy"
+
+
+class _CommonConfig(msgspec.Struct):
+    """The settings that are used without resuming. Resuming checks them all."""
+
+    env: EnvSettings
+    network: NetworkSettings
+    eval: dict[str, Any]
+    device: Annotated[str, msgspec.Meta(pattern=r"^\w+(:\d+)?$")]
+    engine: str
+    threads: int | str
+
+
+class Damaged(RlctlError):
+    """The file is not a whole, unaltered checkpoint."""
+
+
+def write(path: Path, checkpoint: Checkpoint) -> None:
+    content = MAGIC + msgspec.msgpack.encode(checkpoint, enc_hook=_pack_array)
+    write_whole(path, content, hashlib.sha256(content).digest())
+
+
+def read(path: Path) -> Checkpoint:
+    with restoring(path):
+        data = msgspec.msgpack.decode(_body(path), type=dict[str, Any], ext_hook=_unpack_array)
+        _check_version(path, msgspec.convert(data["version"], int))
+        upgraded = upgrade_checkpoint(data)
+        signature = trust.carried_over(data["signature"], data["config"], upgraded["config"])
+        checkpoint = msgspec.convert(upgraded | {"signature": signature}, Checkpoint)
+        _check_description(checkpoint)
+        return checkpoint
+
+
+@contextmanager
+def restoring(path: Path) -> Iterator[None]:
+    """Anyone can compute a checksum, so whatever fails on a file's contents gets one message."""
+    try:
+        yield
+    except RlctlError:
+        raise
+    except Exception as error:
+        reason = textwrap.shorten(f"{type(error).__name__}: {error}", 200)
+        raise Damaged(f"{path} cannot be restored ({reason}).") from None
+
+
+def _check_version(path: Path, version: int) -> None:
+    """Neither is `Damaged`: a sound file must not be passed over or set aside."""
+    if version > VERSION:
+        raise UsageError(
+            f"{path} is too new: it has format version {version}, and this rlctl reads up to "
+            f"{VERSION}. Upgrade rlctl."
+        )
+    if version < OLDEST:
+        raise UsageError(
+            f"{path} is too old: it has format version {version}, and this rlctl reads from "
+            f"{OLDEST} on. Use the rlctl that wrote it."
+        )
+
+
+def _body(path: Path) -> memoryview:
+    with path.open("rb") as file:
+        if file.read(len(MAGIC)) != MAGIC:
+            raise Damaged(f"{path} is not an rlctl checkpoint.")
+        file.seek(0)
+        content = memoryview(file.read())
+    if hashlib.sha256(content[:-DIGEST_BYTES]).digest() != content[-DIGEST_BYTES:]:
+        raise Damaged(f"{path} is cut short or altered: its checksum does not match.")
+    return content[len(MAGIC) : -DIGEST_BYTES]
+
+
+def _check_description(checkpoint: Checkpoint) -> None:
+    """Raises unless the parts that every command leans on are well formed."""
+    msgspec.msgpack.encode(checkpoint.config)  # plain data, with no arrays
+    named = msgspec.convert(checkpoint.config, _CommonConfig).network.code
+    # Trust is asked for the code in the config, so no other part may name any.
+    encoders = (reading.encoder for reading in checkpoint.heads.inputs.values())
+    if any(":" in name and name not in named for name in encoders):
+        raise ValueError("the model names an encoder that the config does not")
+    for leaf in (*checkpoint.spaces.observations, *checkpoint.spaces.actions):
+        numeric, nested = np.dtype(leaf.dtype).kind in "biuf", len(leaf.path) == len(leaf.in_tuple)
+        if not (numeric and nested and leaf.low and (not leaf.discrete or min(leaf.choices) > 0)):
+            raise ValueError(f"no such space: {leaf!r}")
+    row = checkpoint.training.row
+    numbers = [row.get("step"), row.get("seconds")]
+    if (checkpoint.step or not checkpoint.training.logged) and None in numbers:
+        raise ValueError("the last iteration's metrics are missing")
+
+
+def _pack_array(array: Any) -> msgspec.msgpack.Ext:
+    if array.dtype.kind == "f" and np.isnan(array).any():
+        raise RlctlError("The run's state holds NaN, so it was not saved.")
+    packed = msgspec.msgpack.encode([array.dtype.str, array.shape, array.tobytes()])
+    return msgspec.msgpack.Ext(ARRAY, packed)
+
+
+def _unpack_array(code: int, packed: memoryview) -> Any:
+    dtype, shape, data = msgspec.msgpack.decode(packed, type=tuple[str, list[int], bytearray])
+    array = np.frombuffer(data, dtype).reshape(shape)
+    if array.dtype.kind not in "biuf" or np.isnan(array).any():
+        raise ValueError("an array holds something other than numbers")
+    return array

@@ -1,0 +1,33 @@
+"""Brings stored data up to the present format. No other module knows of older ones.
+
+Each step is a pure function from one version's plain data to the next's. A step never calls the
+rest of rlctl, whose rules will change.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from rlctl.storage import format_1
+
+Data = dict[str, Any]
+
+STEPS: dict[int, Callable[[Data], Data]] = {1: format_1.upgrade}  # by the version that each reads
+OLDEST, VERSION = min(STEPS), max(STEPS) + 1
+
+# The settings added since version 1, by section, with values that mean what runs did without them.
+ADDED_SETTINGS: dict[str, Data] = {"env": {"folder": None}, "eval": {"mode": "greedy"}}
+
+
+def upgrade_checkpoint(data: Data) -> Data:
+    for version in range(data["version"], VERSION):
+        data = STEPS[version](data) | {"version": version + 1}
+    return data | {"config": upgrade_config(data["config"])}
+
+
+def upgrade_config(config: Mapping[str, Any]) -> Data:
+    """Adds the settings that a stored config lacks, be it a checkpoint's, a run's or a job's."""
+    upgraded = dict(config)
+    for name, added in ADDED_SETTINGS.items():
+        if isinstance(section := config.get(name), dict):
+            upgraded[name] = section | {key: added[key] for key in added if key not in section}
+    return upgraded

@@ -1,0 +1,94 @@
+"""Evaluation during training. It follows step counts, never the clock, so runs repeat."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from rlctl.acting.evaluator import Evaluation, Evaluator
+from rlctl.envs.backends.single import GymnasiumEnvs
+from rlctl.envs.episode_plan import Plan
+from rlctl.reports.intervals import mean_interval
+from rlctl.storage.checkpoint import Mode
+from rlctl.training.learner import Learner
+
+TRAINING_STEPS_PER_EVALUATED = 20
+MOST_EVALUATIONS = 10
+CLEAR_GAIN = 0.01  # as a share of the return
+
+
+def is_clearly_better(result: Evaluation, other: Evaluation) -> bool:
+    """Whether the whole 95% interval of its gain on the same seeds lies above a small margin."""
+    gains = [ours - theirs for ours, theirs in zip(result.returns, other.returns, strict=True)]
+    return len(gains) > 1 and mean_interval(gains)[0] > CLEAR_GAIN * abs(other.mean_return)
+
+
+class Monitor:
+    def __init__(self, learner: Learner, cores: int, mode: Mode) -> None:
+        """Under `eval.mode=auto`, `mode` stands until the first evaluation."""
+        self.learner, self.settings, self.cores = learner, learner.settings.eval, cores
+        self.mode = mode if self.settings.mode == "auto" else self.settings.mode
+        self.evaluator: Evaluator | None = None
+        self.last_step = self.steps_spent = self.last_cost = 0
+
+    def is_due(self) -> bool:
+        every, step, total = self.settings.every, self.learner.step, self.learner.settings.steps
+        if every == 0 or step >= total:
+            return every != 0
+        if every != "auto":
+            return step // every > self.last_step // every
+        length = self.learner.episodes.means["episode_length"]
+        if length is None or step - self.last_step < total / MOST_EVALUATIONS:
+            return False
+        cost = max(self.last_cost, length * self.settings.episodes)
+        # Threaded back ends train many times faster than Gymnasium evaluates.
+        slowness = 1 if isinstance(self.learner.envs, GymnasiumEnvs) else 8
+        return bool((self.steps_spent + cost) * TRAINING_STEPS_PER_EVALUATED * slowness <= step)
+
+    def evaluate(self) -> list[Evaluation]:
+        """Plays in each mode that may be the better one. It changes nothing that is saved."""
+        learner = self.learner
+        learner.model.use_bfloat16(False)
+        try:
+            with learner.lending_env():
+                return self._play()
+        finally:
+            learner.model.use_bfloat16(learner.bfloat16)
+
+    def _play(self) -> list[Evaluation]:
+        learner = self.learner
+        plan = Plan(self.settings.seed, self.settings.episodes)
+        self.evaluator = self.evaluator or Evaluator(
+            learner.model, learner.settings.env, learner.findings, plan, learner.engine, self.cores
+        )
+        if self.settings.mode != "auto":
+            return [self.evaluator.run(self.settings.mode)]
+        greedy = self.evaluator.run("greedy")
+        # Training episodes are sampled, so they tell for free whether sampling is worth a try.
+        in_training = learner.episodes.means["episode_return"]
+        if self.mode == "sample" or (in_training is not None and in_training > greedy.mean_return):
+            return [greedy, self.evaluator.run("sample")]
+        return [greedy]
+
+    def count(self, results: list[Evaluation]) -> dict[str, Any]:
+        """Chooses the mode, books the cost, and returns the figures for the metrics."""
+        first, last = results[0], results[-1]
+        result = last if is_clearly_better(last, first) else first
+        self.mode, self.last_step = result.mode, self.learner.step
+        self.last_cost = sum(sum(each.lengths) for each in results) * self.learner.spaces.agents
+        self.steps_spent += self.last_cost
+        return {
+            "eval_return": result.mean_return,
+            "eval_episodes": len(result.returns),
+            "eval_seed": result.seed,
+            "eval_sampled": int(result.mode == "sample"),
+        }
+
+    def state_dict(self) -> dict[str, int]:
+        return {name: getattr(self, name) for name in ("last_step", "steps_spent", "last_cost")}
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        for name in self.state_dict():
+            setattr(self, name, state[name])
+
+    def close(self) -> None:
+        if self.evaluator:
+            self.evaluator.close()

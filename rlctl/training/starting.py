@@ -1,0 +1,101 @@
+"""Starts a new run, or goes on with a saved one."""
+
+import shlex
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from rlctl.errors import UsageError
+from rlctl.reports.display import Display
+from rlctl.storage import variables
+from rlctl.storage.checkpoint import Checkpoint, restoring
+from rlctl.storage.env_files import describe_edits
+from rlctl.storage.folder import RunFolder, default_stem, find_checkpoint, new_folder
+from rlctl.training import changes
+from rlctl.training.learner import Learner
+from rlctl.training.settings import Settings
+from rlctl.training.trainer import Result, Trainer
+
+
+def train(settings: Settings, display: Display, cores: int) -> Result:
+    """Every check comes before the folder is made."""
+    path = Path(settings.checkpoint.path).expanduser() if settings.checkpoint.path else None
+    if path:
+        RunFolder(path).check_free()
+    weights = None
+    if settings.init_from:
+        _, weights = find_checkpoint(Path(settings.init_from).expanduser(), False, display.notice)
+        changes.check_same_network(weights, settings)
+    with (
+        threadpool_limits(1, "blas"),
+        closing(Learner(settings, cores, weights, notify=display.notice)) as learner,
+    ):
+        learner.begin()
+        folder = RunFolder(path or new_folder(default_stem(settings.env.id)))
+        with folder.locked():
+            folder.check_free()
+            variables.save(folder.path)
+            return Trainer(learner, display, cores, weights).run(folder)
+
+
+def resume(
+    path: Path, overrides: Mapping[str, Any], display: Display, cores: int, trusted: bool = False
+) -> Result:
+    """Every check comes before anything is written."""
+    with ExitStack() as lock, ExitStack() as stack:
+        stack.enter_context(variables.restored(path, trusted))
+        home = RunFolder(path) if path.is_dir() else RunFolder.around(path)
+        if home and home.holds_run():
+            lock.enter_context(home.locked())
+        file, saved = find_checkpoint(path, False, display.notice)
+        settings = changes.resumed_settings(saved, overrides, trusted)
+        if saved.step >= settings.steps and saved.training.logged:
+            more = shlex.join(["rlctl", "resume", str(path), f"steps={2 * saved.step}"])
+            display.notice(f"This run is finished, at step {saved.step:,}. To extend it: {more}")
+            return Result(home or RunFolder(path), saved.training.row)
+
+        new_task = ", ".join(changes.differing(saved, settings, changes.TASK))
+        stack.enter_context(threadpool_limits(1, "blas"))
+        learner = stack.enter_context(closing(_rebuilt(saved, settings, cores, new_task, display)))
+        trainer = Trainer(learner, display, cores, saved)
+        with restoring(file):
+            trainer.restore(saved, not changes.differing(saved, settings, changes.ENV_ARGUMENTS))
+        if changes.differing(saved, settings, ("env.max_steps", "env.action_repeat", "env.kwargs")):
+            learner.episodes.forget_time_limit()
+        if settings.steps != saved.config["steps"]:
+            display.notice(changes.describe_schedules(saved, settings))
+
+        if home and home.holds_run() and not home.has_sound_after(saved.step):
+            folder = home
+            folder.set_aside_damaged(after=saved.step)
+        else:
+            stem = default_stem(settings.env.id)
+            folder = home.fork(saved.step) if home else RunFolder(new_folder(stem))
+            lock.close()  # the original is free to go on, or to be forked again
+            lock.enter_context(folder.locked())
+            display.notice(f"Going on from {file} in a new folder, {folder.path}.")
+        if edits := describe_edits(saved, settings.env):
+            display.notice(edits)
+        if (new_task or edits) and folder.best.exists():
+            kept = folder.best.replace(folder.best.with_stem(f"best-until-{saved.step}"))
+            display.notice(
+                f"With another {new_task or 'env'}, the best starts anew. The old: {kept}"
+            )
+        variables.save(folder.path)
+        return trainer.run(folder)
+
+
+def _rebuilt(
+    saved: Checkpoint, settings: Settings, cores: int, new_task: str, display: Display
+) -> Learner:
+    try:
+        learner = Learner(settings, cores, saved, resumes=True, notify=display.notice)
+        if learner.spaces.agents != saved.spaces.agents:
+            learner.close()
+            raise UsageError("The number of agents cannot change. init_from can keep the weights.")
+    except UsageError as error:
+        raise UsageError(f"Cannot resume{new_task and ' with this '}{new_task}. {error}") from None
+    return learner
