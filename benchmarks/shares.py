@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 from rlctl import machine
 from rlctl.config.compose import compose
-from rlctl.engine.native.kernel_calls import Launch
+from rlctl.engine.native.kernel_calls import KernelCall
 from rlctl.engine.native.kernels import Matmul
 from rlctl.engine.native.program import Program, steps_for
 from rlctl.training.learner import Learner
@@ -23,7 +23,7 @@ def product_seconds(program: Program) -> float:
     products = [
         each
         for each in program.plan
-        if (isinstance(each.kernel, Matmul) if isinstance(each, Launch) else "mm" in each.name)
+        if (isinstance(each.kernel, Matmul) if isinstance(each, KernelCall) else "mm" in each.name)
     ]
     steps = steps_for(products)
     return min(timeit.repeat(lambda: [step() for step in steps], number=1, repeat=9))

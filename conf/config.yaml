@@ -10,8 +10,8 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-steps: 100_000 # real transitions in all, rounded up to a whole iteration
-seed: 0
+steps: 100_000 # transitions in all, over all envs and agents, rounded up to a whole iteration
+seed: 0 # of the weights, the action noise and the envs' episodes
 device: auto # cpu, cuda or cuda:N; auto takes a GPU only for convolutions
 threads: auto # torch's threads; auto is 1 for small networks and all cores for large ones
 engine: auto # eager is plain torch, slower and easier to debug; check runs both, and stops where they disagree
@@ -23,10 +23,10 @@ env:
   kwargs: {} # the env's constructor arguments, as in env.kwargs.gravity=5
   folder: null # the working folder of the env's code, also in eval and resume; null is the present one
   wrappers: [] # innermost first, as in [TimeAwareObservation, {_target_: 'my.py:Noise', sd: 0.1}]
-  num_envs: 16 # copies of the env
-  workers: 0 # processes that step copies beside the trainer, or auto for one per further core
+  num_envs: 16 # envs that are stepped together
+  workers: 0 # processes that step envs beside the trainer, or auto for one per further core
   backend: gymnasium # envpool is faster on the envs that it has, but cannot resume exactly
-  rebuild: auto # a new env object for each episode; auto is on for the Box2D envs that need it to repeat
+  rebuild: auto # make a new env object for each episode; auto does so for the Box2D envs whose episodes otherwise do not repeat
   max_steps: null # a time limit, in place of the registered one
   stack: null # observations seen at once; null is 1, or 4 on Atari
   action_repeat: null # env steps for each action; null is 1, or 4 on Atari
@@ -52,16 +52,16 @@ network:
 
 algo:
   # Steps of each agent in one iteration. auto makes 2,048 over all envs and agents, times the action's
-  # real numbers // 4 if that is more than 1, and gives each at least 32 if the run has that many.
+  # continuous components // 4 if that is more than 1, and gives each at least 32 if the run has that many.
   horizon: auto
-  lr: 1.0e-3
+  lr: 1.0e-3 # the learning rate at the start
   lr_width: 64 # a layer with more inputs has its rate scaled by sqrt(this / inputs); null for one rate
-  # The discount. auto is 0.99, 0.993 with real actions, and 0.995 for the actor-critic. From 8 real
-  # numbers it falls, to 0.986 at 16. Under a shorter time limit it is 1 - 1/limit, down to 0.9.
+  # The discount. auto is 0.99, 0.993 with continuous actions, and 0.995 for the actor-critic. From 8
+  # components it falls, to 0.986 at 16. Under a shorter time limit it is 1 - 1/limit, down to 0.9.
   gamma: auto
-  gae_lambda: 0.9
+  gae_lambda: 0.9 # GAE's λ: 0 gives one-step advantages, and 1 Monte-Carlo ones
   max_gradient_norm: 0.5 # for each network; null for no clipping
-  noise_correlation: 0.9 # of Gaussian noise from step to step, to the power of the action's size
+  noise_correlation: 0.9 # between successive steps' Gaussian noise; it is raised to the power of the action's components
   # A schedule multiplies a rate, clip range or loss weight, as in algo.schedule.clip.shape=cosine.
   #   shape: constant, linear (the default), polynomial or cosine
   #   final: the multiple that it ends at (0)
@@ -79,9 +79,9 @@ checkpoint:
 
 eval:
   every: auto # steps between evaluations, or 0 for none; auto holds them to a twentieth of the steps
-  episodes: 10
+  episodes: 10 # in each evaluation during training
   mode: auto # greedy or sample; auto is greedy unless sampled play is clearly better
-  seed: 1_000_000 # of the first episode; apart from rlctl eval's, so that it can judge the best fairly
+  seed: 1_000_000 # the first episode's seed; rlctl eval starts from 0, so it scores best.ckpt on other episodes
 
 hydra:
   output_subdir: null

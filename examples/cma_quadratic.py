@@ -46,7 +46,7 @@ def trace(algo, seed=0):
         learner.collect()
         policy, _ = learner.model.policy([learner.rollout.observations[0][0]], None, None)
         sd = policy.log_sd.exp().expand_as(policy.mean)
-        figures = policy.mean[0], sd[0], learner.rollout.action.real[:-1].flatten(0, 1)
+        figures = policy.mean[0], sd[0], learner.rollout.action.continuous[:-1].flatten(0, 1)
         history.append([2 * each.detach().numpy() for each in figures])
         learner.learn()
     return [np.array(each) for each in zip(*history, strict=True)]

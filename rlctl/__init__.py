@@ -18,7 +18,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    """Imports torch only when it is needed."""
+    """Imports a public name on first use, so that `import rlctl` does not load torch."""
     if name not in _HOMES:
         raise AttributeError(f"module 'rlctl' has no attribute {name!r}")
     return getattr(import_module(f"rlctl.deploy.{_HOMES[name]}"), name)

@@ -17,7 +17,7 @@ class UsageError(RlctlError):
 
 
 class Stopped(BaseException):
-    """By a signal. Not an Exception, so that an env's own `except Exception` lets it through."""
+    """A signal has stopped the run. It is no Exception, so that an env cannot swallow it."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)

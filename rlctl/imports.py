@@ -112,7 +112,7 @@ def _imported_names(file: Path, package: str | None) -> set[str]:
 
 
 def _halves(reference: str) -> tuple[str, str]:
-    """Takes module.Name too, which is how Hydra spells a `_target_`."""
+    """A reference's module or file, and its name. Hydra's module.Name is taken too."""
     dotted = ":" not in reference and not reference.endswith(".py")
     source, _, name = reference.rpartition("." if dotted else ":")
     return source, name

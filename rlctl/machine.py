@@ -21,7 +21,7 @@ def cores() -> int:
     return usable or 1
 
 
-def memory() -> int:
+def ram() -> int:
     """The bytes of memory, within the limits of a container and of `ulimit -v`."""
     limits = [psutil.virtual_memory().total, *_limit("memory.max")]
     if hasattr(psutil, "RLIMIT_AS"):
@@ -31,7 +31,7 @@ def memory() -> int:
 
 def check_fits(what: str, size: int, remedy: str, capacity: int | None = None) -> None:
     """Refuses `size` bytes where they would take most of the memory, by default the host's."""
-    capacity = capacity or memory()
+    capacity = capacity or ram()
     if size > 0.8 * capacity:
         raise UsageError(
             f"{what} would take {size / 2**30:,.1f} GiB, and there is {capacity / 2**30:,.1f} GiB "
@@ -48,7 +48,7 @@ def _limit(name: str) -> list[int]:
 
 
 def keep_freed_memory() -> None:
-    """glibc returns large blocks to the system, so each batch of images would fault anew."""
+    """Has glibc keep freed blocks, so that each batch of images does not fault its pages anew."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         for parameter in (trim_threshold, mmap_threshold):

@@ -39,14 +39,14 @@ def checked(data: Any, kind: type[P], key: str = "") -> P:
     expected = _kind_at(kinds.type_info(kind), steps)
     names, given = _culprit(data, kind, steps, message)
     where = ".".join(filter(None, [key, *names]))
+    prefix = f"{where}." if where else ""
     if unknown := re.search(r"unknown field `(.*)`", problem):
-        prefix = f"{where}." if where else ""
         known = (prefix + field.name for field in getattr(expected, "fields", ()))
         raise UsageError(
             f"There is no setting {prefix}{unknown[1]}. {suggestion(prefix + unknown[1], known)}"
         )
     if missing := re.search(r"missing required field `(.*)`", problem):
-        raise UsageError(f"{where}{'.' * bool(where)}{missing[1]} has no value. Give it one.")
+        raise UsageError(f"{prefix}{missing[1]} has no value. Give it one.")
     if "`key` in" in message:
         raise UsageError(f"The keys of {where or 'the config'} must be text. Put them in quotes.")
     if not problem.startswith(("Expected", "Invalid")):

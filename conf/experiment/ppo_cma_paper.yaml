@@ -11,7 +11,7 @@ network:
   hidden: [128, 128]
   activation: leaky_relu
 algo:
-  horizon: 500 # 8,000 transitions from 16 copies
+  horizon: 500 # 8,000 transitions from 16 envs
   minibatch: 512
   updates: 100
   lr: 5.0e-4

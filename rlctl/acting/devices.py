@@ -65,7 +65,7 @@ def _has_large_images(model: Model) -> bool:
 
 
 def _suits_native(model: Model) -> bool:
-    """Its convolutions are shaped for the strided encoders and, where size matters, for AVX2."""
+    """Whether the native engine suits it, which takes strided encoders and AVX2 if large."""
     if any(image.encoder not in ("atari", "simple_cnn") for image in model.inputs.images):
         return False
     avx2 = torch.backends.cpu.get_cpu_capability() == "AVX2"

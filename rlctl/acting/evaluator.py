@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from rlctl.acting.actor import Player, noise_generator
+from rlctl.acting.actor import Actor, noise_generator
 from rlctl.engine import Engine
-from rlctl.envs.backends.single import GymnasiumEnvs
-from rlctl.envs.buffers import Board
-from rlctl.envs.episode_plan import Plan
+from rlctl.envs.backends.single import SingleEnvs
+from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.findings import Findings
 from rlctl.envs.protocol import Episode
 from rlctl.envs.settings import EnvSettings
@@ -31,12 +31,12 @@ from rlctl.storage.checkpoint import Mode
 BATCH = 16
 
 # Called with the envs after each step, and before the first, with the episodes that just ended.
-Watcher = Callable[[GymnasiumEnvs, Sequence[Episode]], None]
+Watcher = Callable[[SingleEnvs, Sequence[Episode]], None]
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Episode i was seeded `seed + i`. With many agents, its return is their mean."""
+    """An evaluation's results. Episode i was seeded `seed + i`, and its agents are averaged."""
 
     returns: list[float]
     lengths: list[int]
@@ -64,24 +64,24 @@ class Evaluation:
         return summary | vars(self)
 
 
-def episode_index(board: Board, episode: Episode) -> int:
+def episode_index(buffers: StepBuffers, episode: Episode) -> int:
     """Which of an evaluation's episodes an agent played in."""
-    return episode.number * board.envs + episode.slot // board.spaces.agents
+    return episode.number * buffers.num_envs + episode.slot // buffers.spaces.agents
 
 
 class Fingerprints:
     """Keeps a checksum of all that each slot sees in its episode."""
 
-    def __init__(self, board: Board) -> None:
-        self.board, self.running = board, [0] * board.slots
+    def __init__(self, buffers: StepBuffers) -> None:
+        self.buffers, self.running = buffers, [0] * buffers.slots
         self.rows = [
             (slot, array[slot : slot + 1].data)
-            for array in board.observations
-            for slot in range(board.slots)
+            for array in buffers.observations
+            for slot in range(buffers.slots)
         ]
 
     def take_in(self) -> None:
-        running, active = self.running, self.board.active.tolist()
+        running, active = self.running, self.buffers.valid.tolist()
         for slot, row in self.rows:
             if active[slot]:
                 running[slot] = zlib.crc32(row, running[slot])
@@ -99,33 +99,33 @@ class Evaluator:
         model: Model,
         settings: EnvSettings,
         findings: Findings,
-        plan: Plan,
+        plan: EpisodePlan,
         engine: Engine,
         cores: int,
     ) -> None:
         self.model, self.plan, self.engine = model, plan, engine
         most = 1 if findings.arrangement == "alone" else BATCH
-        copies = min(settings.num_envs, most, plan.episodes or most)
+        num_envs = min(settings.num_envs, most, plan.episodes or most)
         with own_global_generators():
-            self.envs = GymnasiumEnvs(replace(settings, num_envs=copies), findings, plan, cores)
+            self.envs = SingleEnvs(replace(settings, num_envs=num_envs), findings, plan, cores)
         rows = BATCH * findings.spaces.agents
         self.memory = torch.zeros(rows, model.actor_memory, device=engine.device)
-        engine.pin(self.envs.board.memory)
-        self.players: dict[Mode, Player] = {}
+        engine.pin(self.envs.buffers.block)
+        self.actors: dict[Mode, Actor] = {}
 
     def run(self, mode: Mode, watchers: Sequence[Watcher] = ()) -> Evaluation:
-        board, fingerprints = self.envs.board, Fingerprints(self.envs.board)
+        buffers, fingerprints = self.envs.buffers, Fingerprints(self.envs.buffers)
         played: dict[int, list[Episode]] = defaultdict(list)
         seen: dict[int, list[tuple[int, float]]] = defaultdict(list)
         lengths: dict[int, int] = {}
         with own_global_generators():
-            for finished in self._steps(self._player(mode)):
+            for finished in self._steps(self._actor(mode)):
                 for episode in finished:
-                    index = episode_index(board, episode)
+                    index = episode_index(buffers, episode)
                     played[index].append(episode)
                     seen[index].append(fingerprints.pop(episode))
                     # An agent's own length falls short if it joined late.
-                    lengths[index] = int(board.tick[0] - board.began[index % board.envs])
+                    lengths[index] = int(buffers.tick[0] - buffers.began[index % buffers.num_envs])
                 fingerprints.take_in()
                 for watch in watchers:
                     watch(self.envs, finished)
@@ -139,24 +139,24 @@ class Evaluator:
             distinct=len({tuple(each) for each in seen.values()}),
         )
 
-    def _player(self, mode: Mode) -> Player:
+    def _actor(self, mode: Mode) -> Actor:
         generator = noise_generator(self.plan.seed) if mode == "sample" else None
-        if mode not in self.players:
-            self.players[mode] = Player(
-                self.model, self.envs.board, self.engine, self.memory, generator
+        if mode not in self.actors:
+            self.actors[mode] = Actor(
+                self.model, self.envs.buffers, self.engine, self.memory, generator
             )
-        self.players[mode].generator = generator
-        return self.players[mode]
+        self.actors[mode].generator = generator
+        return self.actors[mode]
 
-    def _steps(self, player: Player) -> Iterator[Sequence[Episode]]:
-        envs, board, steps = self.envs, self.envs.board, 0
+    def _steps(self, actor: Actor) -> Iterator[Sequence[Episode]]:
+        envs, buffers, steps = self.envs, self.envs.buffers, 0
         try:
             envs.start_over()
             envs.begin()
             yield []
             # A step with no agent active may be the pause between two episodes.
-            while np.count_nonzero(board.active) or self._episodes_remain():
-                player.act()
+            while np.count_nonzero(buffers.valid) or self._episodes_remain():
+                actor.act()
                 steps += 1
                 yield envs.step()
         except EnvMistake as mistake:
@@ -164,8 +164,8 @@ class Evaluator:
             raise RlctlError(f"{name}, at step {steps:,} of an evaluation: {mistake}.") from None
 
     def _episodes_remain(self) -> bool:
-        board = self.envs.board
-        numbers = board.episode * board.envs + np.arange(board.envs)
+        buffers = self.envs.buffers
+        numbers = buffers.episode * buffers.num_envs + np.arange(buffers.num_envs)
         return bool(numbers.min() < (self.plan.episodes or 0))
 
     def close(self) -> None:

@@ -49,7 +49,7 @@ class ActorCritic(Algorithm[ActorCriticSettings]):
     def heads(
         cls, settings: ActorCriticSettings, spaces: Spaces, network: NetworkSettings, plain: Heads
     ) -> Heads:
-        one_branch = len(spaces.branches) == 1 and not spaces.reals
+        one_branch = len(spaces.branches) == 1 and not spaces.continuous_size
         return replace(plain, shared=network.shared is True, action_values=one_branch)
 
     def start_policy(self) -> None:
@@ -65,20 +65,20 @@ class ActorCritic(Algorithm[ActorCriticSettings]):
         self.run_step()
 
     def level_error(self, errors: Tensor, valid: Tensor) -> Tensor:
-        """All of the mean. Left to the weights, it would make unusual states look bad."""
+        """The whole mean error. Learning it by gradient would make unusual states look bad."""
         return moments(errors, valid)[0].float()
 
     def gradient_step(self) -> None:
         take, now = self.batch.take, self.now
         advantages = self.set_targets(self.settings.gae_lambda)
         # In the critic's units, so that the entropy bonus means the same at any scale of reward.
-        unit = (self.model.value_scale.sd * self.stream_weights.abs()).sum().clamp(min=1e-30)
+        unit = (self.model.popart.sd * self.stream_weights.abs()).sum().clamp(min=1e-30)
         acted(self.advantages).copy_(advantages / unit)
 
         valid, action = take(self.rollout.valid).float(), self.batch.actions()
         policy, values, action_values, _ = self.batch.through(self.model)
         if action_values is not None:
-            values = chosen(action_values, action.choice)
+            values = chosen(action_values, action.discrete)
         policy_loss = actor_loss(policy.log_prob(action), take(self.advantages), valid)
         value_loss = average(value_errors(values, values, take(self.targets), None), valid)
         entropy = average(policy.entropy(), valid)

@@ -90,7 +90,7 @@ class Algorithm(ABC, Generic[S]):
         for name, schedule in self.settings.schedule.items():
             values[name] *= schedule.factor(step, total)
         # Many components that all drift carry the state too far from anything that was learned.
-        values["noise_correlation"] **= max(1, self.model.spaces.reals)
+        values["noise_correlation"] **= max(1, self.model.spaces.continuous_size)
         self._scheduled.copy_(torch.from_numpy(np.fromiter(values.values(), np.float32)))
         return values
 
@@ -102,7 +102,7 @@ class Algorithm(ABC, Generic[S]):
 
     def set_targets(self, lam: float, fresh_values: Tensor | None = None) -> Tensor:
         """Fills `targets` and `old_values`, and returns the advantages summed by weight."""
-        rollout, scale = self.rollout, self.model.value_scale
+        rollout, scale = self.rollout, self.model.popart
         values = rollout.values if fresh_values is None else fresh_values
         advantages, valid = self.estimate(lam, values), acted(rollout.valid)
         targets = advantages + acted(values)
@@ -126,7 +126,7 @@ class Algorithm(ABC, Generic[S]):
         @torch.no_grad()
         def revalue() -> None:
             features = model.inputs.forward([batch.take(entry) for entry in rollout.observations])
-            batch.put(self.fresh_values, model.value_scale.to_raw(model.values(features)))
+            batch.put(self.fresh_values, model.popart.to_raw(model.values(features)))
 
         return partial(batch.run, engine.capture(revalue), np.arange(rollout.valid.numel()))
 

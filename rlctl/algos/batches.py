@@ -9,7 +9,7 @@ from torch import Tensor
 from rlctl.algos.rollout import Rollout
 from rlctl.envs.spaces import Array
 from rlctl.nets.distributions import Action
-from rlctl.nets.model import Model, Output, Recall
+from rlctl.nets.model import Model, Output, RecurrentState
 
 
 class Batch:
@@ -35,7 +35,7 @@ class Batch:
         return -(-len(starts) // self.width)
 
     def shuffled(self, starts: Array, batches: int, generator: np.random.Generator) -> Array:
-        """Enough to fill that many batches, from one shuffled pass over `starts` after another."""
+        """Enough sequence starts for that many batches, from shuffled passes over `starts`."""
         needed = batches * self.width
         passes = np.tile(starts, (-(-needed // max(len(starts), 1)), 1))
         return generator.permuted(passes, axis=1).ravel()[:needed]
@@ -59,9 +59,9 @@ class Batch:
         return Action(*map(self.take, self.rollout.action))
 
     def through(self, model: Model) -> Output:
-        rollout, recall = self.rollout, None
+        rollout, state = self.rollout, None
         if rollout.memory is not None:
             memory = rollout.memory.flatten(0, 1).index_select(0, self.rows[: self.width])
-            recall = Recall(memory, self.take(rollout.first).view(self.length, self.width))
+            state = RecurrentState(memory, self.take(rollout.first).view(self.length, self.width))
         mask = None if rollout.mask is None else self.take(rollout.mask)
-        return model.forward([self.take(entry) for entry in rollout.observations], mask, recall)
+        return model.forward([self.take(entry) for entry in rollout.observations], mask, state)

@@ -1,4 +1,4 @@
-"""The pieces that the algorithms' losses share."""
+"""The parts that the algorithms' losses share."""
 
 import torch
 from torch import Tensor

@@ -28,13 +28,15 @@ class Optimiser(ABC):
         sizes = (-(-parameter.numel() // ALIGNMENT) * ALIGNMENT for parameter in parameters)
         *starts, total = accumulate(sizes, initial=0)
         self.weights, self.gradient = (parameters[0].detach().new_zeros(total) for _ in range(2))
-        self.gradients, self.pace = [], torch.ones_like(self.weights)
+        self.gradients, self.rate_scale = [], torch.ones_like(self.weights)
         for parameter, start in zip(parameters, starts, strict=True):
             place = (parameter.shape, torch.empty_like(parameter).stride(), start)  # with no gaps
             parameter.data = self.weights.as_strided(*place).copy_(parameter.detach())
             self.gradients.append(self.gradient.as_strided(*place))
             if lr_width and parameter in fan_ins:
-                self.pace.as_strided(*place).fill_(min(1, lr_width / fan_ins[parameter]) ** 0.5)
+                self.rate_scale.as_strided(*place).fill_(
+                    min(1, lr_width / fan_ins[parameter]) ** 0.5
+                )
         self.state = self.first_state()
 
     def named_state(self, network: str, names: Mapping[Tensor, str]) -> dict[str, Tensor]:
@@ -56,7 +58,7 @@ class Optimiser(ABC):
             norm = (self.gradient * self.gradient).sum().sqrt()
             self.gradient.mul_((self.max_norm / (norm + 1e-6)).clamp(max=1))
         direction, factor = self.direction()
-        self.weights.addcmul_(direction.mul_(self.pace), lr * factor, value=-1)
+        self.weights.addcmul_(direction.mul_(self.rate_scale), lr * factor, value=-1)
 
     @abstractmethod
     def first_state(self) -> dict[str, Tensor]: ...
@@ -67,7 +69,7 @@ class Optimiser(ABC):
 
 
 class RmsProp(Optimiser):
-    """With Adam's correction for the average's start at 0, which would make first steps large."""
+    """RMSProp with Adam's bias correction, without which the first steps would be large."""
 
     decay = 0.99
 

@@ -125,7 +125,7 @@ class Ppo(Algorithm[PpoSettings]):
         value_clip = now["value_clip"] if self.settings.value_clip else None
         errors = value_errors(values, take(self.old_values), take(self.targets), value_clip)
         value_loss, entropy = average(errors, valid), average(policy.entropy(), valid)
-        bonus = now["entropy"] * entropy / action_breadth(self.model.spaces.reals)
+        bonus = now["entropy"] * entropy / action_breadth(self.model.spaces.continuous_size)
         loss = policy_loss + now["value_weight"] * value_loss - bonus
         minimise(loss, list(self.optimisers.values()), now["lr"])
         self.steer_noise()

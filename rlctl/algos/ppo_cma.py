@@ -45,7 +45,7 @@ class PpoCmaSettings(AlgoSettings, frozen=True):
 
 
 def variance_loss(log_sd: Tensor, deviation: Tensor, weights: Tensor) -> Tensor:
-    """mean A Σ [(a - μ)² / 2σ² + ln σ]. weights is [rows], and the others [rows, reals]."""
+    """mean A Σ [(a - μ)² / 2σ² + ln σ]. weights is [rows], and the others [rows, components]."""
     return (weights * (deviation.square() / 2 * (-2 * log_sd).exp() + log_sd).sum(1)).mean()
 
 
@@ -63,7 +63,7 @@ def mean_targets(
 
 
 def mean_loss(mean: Tensor, targets: Tensor, pull: Tensor) -> Tensor:
-    """All three are [rows, reals]."""
+    """mean Σ pull · (target - μ)². All three are [rows, components]."""
     return (pull * (targets - mean).square()).sum(1).mean()
 
 
@@ -96,10 +96,12 @@ class PpoCma(Algorithm[PpoCmaSettings]):
             return tensor.new_zeros(depth, *acted(tensor).shape)
 
         self.past_observations = [history_of(entry) for entry in rollout.observations]
-        self.past_actions, self.deviations = (history_of(rollout.action.real) for _ in range(2))
+        self.past_actions, self.deviations = (
+            history_of(rollout.action.continuous) for _ in range(2)
+        )
         self.past_weights = history_of(self.advantages)
         self.oldest = torch.zeros(1, dtype=torch.int64, device=engine.device)
-        self.mean_goals, self.pull = (torch.zeros_like(rollout.action.real) for _ in range(2))
+        self.mean_goals, self.pull = (torch.zeros_like(rollout.action.continuous) for _ in range(2))
         self.start_mean, self.start_sd = (x.to(engine.device) for x in self._start_in_model_units())
 
         self.batch = Batch(rollout, self.settings.minibatch)
@@ -151,7 +153,7 @@ class PpoCma(Algorithm[PpoCmaSettings]):
         summed = (by_stream * self.stream_weights).sum(1)
         acted(self.advantages).copy_(standardised(summed, acted(rollout.valid), centre=False))
         weights = self.advantages if signed else self.advantages.clamp(min=0)
-        latest = [*rollout.observations, rollout.action.real.clamp_(-1, 1), weights]
+        latest = [*rollout.observations, rollout.action.continuous.clamp_(-1, 1), weights]
         for past, new in zip(self._history(), latest, strict=True):
             past.index_copy_(0, self.oldest, acted(new)[None])
         self.oldest.add_(1).masked_fill_(self.oldest == self.settings.history, 0)
@@ -172,7 +174,7 @@ class PpoCma(Algorithm[PpoCmaSettings]):
     def aim_mean(self) -> None:
         take, features = self.batch.take, self._features(self.rollout.observations)
         mean, log_sd = self.model.mean(features), self.model.separate_log_sd(features)
-        action, advantages = take(self.rollout.action.real), take(self.advantages)
+        action, advantages = take(self.rollout.action.continuous), take(self.advantages)
         goals, pull = mean_targets(action, mean, log_sd, advantages, self.settings.negatives)
         self.batch.put(self.mean_goals, goals)
         self.batch.put(self.pull, pull)

@@ -12,7 +12,7 @@ def gae(
     """Generalised advantages (Schulman et al., 2016): A = δ + γλA', δ = r + γV(s') - V(s).
 
     reward is [time, slots, streams], values [time + 1, slots, streams], terminated and valid
-    [time, slots], and gamma [streams]. After a time limit, s' is a filler row: it gives its
+    [time, slots], and gamma [streams]. After a time limit, s' is a padding row: it gives its
     value, and stops the recursion.
     """
     keep = valid.float()[..., None]
@@ -32,14 +32,14 @@ def _discounted_sums(terms: Tensor, discounts: Tensor) -> Tensor:
 
 
 def standardised(advantages: Tensor, valid: Tensor, *, centre: bool) -> Tensor:
-    """At any scale of reward, and finite even when all are equal. Both tensors are [rows]."""
+    """The advantages over their sd, centred if asked. Finite if all are equal. All are [rows]."""
     mean, variance = moments(advantages[:, None], valid)
     sd = (variance + (1e-4 * mean) ** 2 + 1e-30).sqrt()
     return (advantages - mean.float() if centre else advantages) / sd.float() * valid
 
 
 def damping(advantages: Tensor, valid: Tensor, usual_variance: Tensor) -> Tensor:
-    """From 0.1 to 1: how large these advantages are beside recent ones. Moves `usual_variance` on.
+    """The advantages' sd over that of recent ones, from 0.1 to 1. Updates `usual_variance`.
 
     Standardised alone, a rollout that missed a rare reward would teach as much as one that met it.
     """

@@ -12,10 +12,10 @@ from rlctl.nets.model import Model
 
 
 class Rollout:
-    """Every tensor is [horizon + 1, slots, ...]. The extra row is only there to be valued.
+    """One iteration's experience, as [horizon + 1, slots, ...]. The last row is only valued.
 
     `reward[t]` and `terminated[t]` tell what came of the action in row t - 1.
-    Rows that are not `valid` are filler, and never reach a loss or a statistic.
+    Rows that are not `valid` are padding, and never reach a loss or a statistic.
     """
 
     def __init__(self, model: Model, horizon: int, slots: int, device: torch.device) -> None:
@@ -23,7 +23,9 @@ class Rollout:
         self.horizon, self.slots, self.device = horizon, slots, device
         entries = [(getattr(torch, leaf.stored_dtype), leaf.shape) for leaf in spaces.observations]
         self.observation_bytes = sum(dtype.itemsize * math.prod(shape) for dtype, shape in entries)
-        numbers = model.memory_size + 4 * (spaces.reals + sum(spaces.branches)) + 16 * streams
+        numbers = (
+            model.memory_size + 4 * (spaces.continuous_size + sum(spaces.branches)) + 16 * streams
+        )
         # Updating the normaliser takes three more copies of the vectors, as float64.
         self.check_fits(
             "A rollout", self.observation_bytes + 24 * model.inputs.vector_width + 4 * numbers
@@ -33,9 +35,9 @@ class Rollout:
         self.mask = self.zeros(spaces.mask_size, dtype=torch.bool) if spaces.mask else None
         self.memory = self.zeros(model.memory_size) if model.memory_size else None
         self.action = Action(
-            self.zeros(spaces.reals), self.zeros(len(spaces.branches), dtype=torch.int64)
+            self.zeros(spaces.continuous_size), self.zeros(len(spaces.branches), dtype=torch.int64)
         )
-        self.log_probs = self.zeros(spaces.reals + len(spaces.branches))
+        self.log_probs = self.zeros(spaces.continuous_size + len(spaces.branches))
         self.values = self.zeros(streams)
         self.reward = self.zeros(streams)
         self.terminated, self.first, self.valid, self.guided = (

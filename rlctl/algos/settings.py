@@ -9,9 +9,9 @@ from rlctl.errors import suggestion
 from rlctl.schema import Count, Fraction, NonNegative, Plain, Positive
 
 
-def action_breadth(reals: int) -> int:
-    """The more real numbers an action has, the fainter each one's share of an advantage."""
-    return max(1, reals // 4)
+def action_breadth(continuous_size: int) -> int:
+    """A quarter of the action's continuous components, and at least 1. Several defaults use it."""
+    return max(1, continuous_size // 4)
 
 
 class Schedule(Plain, frozen=True):
@@ -35,7 +35,10 @@ class Schedule(Plain, frozen=True):
 class AlgoSettings(Plain, frozen=True):
     scheduled: ClassVar[tuple[str, ...]] = ("lr", "noise_correlation")
     fixed: ClassVar[tuple[str, ...]] = ("name",)  # the keys that a resumed run cannot change
-    largest_gammas: ClassVar = (0.99, 0.993)  # that `auto` gives, without and with real actions
+    largest_gammas: ClassVar = (
+        0.99,
+        0.993,
+    )  # that `auto` gives, without and with continuous actions
 
     name: str
     horizon: Count | Literal["auto"]

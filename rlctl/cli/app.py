@@ -226,7 +226,7 @@ def main() -> None:
 
 
 def _is_ours(error: OSError) -> bool:
-    """The system refused a file to rlctl itself, with none of the user's code on the way."""
+    """Whether the system refused a file to rlctl itself, with no user code in the traceback."""
     frames = traceback.walk_tb(error.__traceback__)
     packages = {frame.f_globals["__name__"].partition(".")[0] for frame, _ in frames}
     return bool(error.strerror) and packages <= {

@@ -18,7 +18,7 @@ from rlctl.config.overrides import as_values
 from rlctl.console import console, notify
 from rlctl.deploy.evaluate import evaluate
 from rlctl.envs.backends.adapters import EVALUATION_CAP
-from rlctl.envs.backends.single import GymnasiumEnvs
+from rlctl.envs.backends.single import SingleEnvs
 from rlctl.envs.protocol import Episode
 from rlctl.reports.display import number
 
@@ -32,9 +32,9 @@ def show_evaluation(
     task = progress.add_task("", total=episodes)
     seen: set[int] = set()
 
-    def count(envs: GymnasiumEnvs, finished: Sequence[Episode]) -> None:
+    def count(envs: SingleEnvs, finished: Sequence[Episode]) -> None:
         if finished:
-            seen.update(episode_index(envs.board, episode) for episode in finished)
+            seen.update(episode_index(envs.buffers, episode) for episode in finished)
             progress.update(task, completed=len(seen))
 
     with _output_to_stderr(), progress:
@@ -54,7 +54,7 @@ def show_evaluation(
 
 @contextmanager
 def _output_to_stderr() -> Iterator[None]:
-    """What an env prints, from Python, C or a worker, must not spoil the JSON."""
+    """Sends all output to stderr, so that what an env prints cannot spoil the JSON."""
     real_stdout = os.dup(1)
     os.dup2(2, 1)
     try:

@@ -77,7 +77,7 @@ def _env_set(config: DictConfig) -> dict[str, str]:
 
 @contextmanager
 def _quick_imports() -> Iterator[None]:
-    """torch's import makes many lasting objects, which the collector would scan over and over."""
+    """Pauses garbage collection, which would scan the objects of torch's import many times."""
     gc.disable()
     try:
         yield

@@ -1,1 +1,1 @@
-"""Hydra in, plain data out."""
+"""Composes settings with Hydra, and hands them on as plain data."""

@@ -29,7 +29,7 @@ class Arguments(NamedTuple):
 
     @property
     def is_question(self) -> bool:
-        """Hydra is to print something, and nothing trains."""
+        """Whether Hydra is only to print something, as with --cfg."""
         return any(flag in self.flags for flag in QUESTIONS)
 
     @property
@@ -40,7 +40,7 @@ class Arguments(NamedTuple):
 
 
 def read_arguments(typed: Sequence[str]) -> Arguments:
-    """Unlike Hydra's parser, this takes a flag between two overrides."""
+    """Splits flags from overrides. Unlike Hydra's parser, it takes them in any order."""
     flags, overrides, words = {}, [], list(typed)
     while words:
         word = words.pop(0)
@@ -78,8 +78,8 @@ def _check_flags(flags: dict[str, str]) -> None:
     modes = [flag for flag in ("--run", "--multirun", "--cfg", "--info") if flag in flags]
     if len(modes) > 1:
         raise UsageError(f"{' and '.join(modes)} do not go together. Leave one out.")
-    for flag in {"--resolve", "--package"} & flags.keys():
-        if "--cfg" not in flags:
+    for flag in ("--resolve", "--package"):
+        if flag in flags and "--cfg" not in flags:
             raise UsageError(f"{flag} goes with --cfg job.")
     for flag in {"--config-dir", "--config-path"} & flags.keys():
         if not Path(flags[flag]).is_dir():

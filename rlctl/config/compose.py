@@ -27,7 +27,7 @@ from rlctl.schema import flattened, overridden
 
 
 class Composer:
-    """What `hydra.main` does before a job, without making its folders."""
+    """Composes a config as `hydra.main` would, without making its folders."""
 
     def __init__(self, arguments: Arguments) -> None:
         use_own_reader()

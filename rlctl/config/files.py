@@ -13,8 +13,8 @@ from omegaconf import DictConfig, OmegaConf
 from rlctl.errors import UsageError
 
 
-class FileConfigSource(file_config_source.FileConfigSource):
-    """Hydra's own misses `# @package` after a byte-order mark. Its registry needs this name."""
+class FileConfigSource(file_config_source.FileConfigSource):  # Hydra's registry needs this name
+    """Reads a config file. Hydra's own reader misses `# @package` after a byte-order mark."""
 
     def load_config(self, config_path: str) -> ConfigResult:
         file = Path(self.path, self._normalize_file_name(config_path))
@@ -47,4 +47,5 @@ def _explained(error: yaml.MarkedYAMLError, text: str) -> str:
     mark = began or error.problem_mark  # an open quote is noticed far from where it is
     number = mark.line if mark else 0
     line = text.split("\n")[number]  # as a repr, a tab or a no-break space can be seen
-    return f"line {number + 1}: {error.problem}" + f", in {line!r}" * bool(line)
+    shown = f", in {line!r}" if line else ""
+    return f"line {number + 1}: {error.problem}{shown}"

@@ -52,7 +52,7 @@ def parsed(override: str, *, sweeping: bool = False) -> Override:
 
 
 def for_hydra(typed: Sequence[str], folders: Sequence[Path]) -> list[str]:
-    """The overrides of one run."""
+    """One run's overrides, spelt as Hydra needs them."""
     return [_spelt(_single(each), folders) for each in typed]
 
 

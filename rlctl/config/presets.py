@@ -33,9 +33,10 @@ def check_user_folder(folder: Path) -> None:
     if folder.resolve() == CONF.resolve():
         return
     for group in GROUPS:
-        for file in (folder / group).glob("*.yml"):
-            raise UsageError(f"Hydra reads only .yaml files. Rename {file}.")
-        for name in set(options(group, [folder])) & set(options(group, [CONF])):
+        if misnamed := sorted((folder / group).glob("*.yml")):
+            raise UsageError(f"Hydra reads only .yaml files. Rename {misnamed[0]}.")
+        if shadowed := sorted(set(options(group, [folder])) & set(options(group, [CONF]))):
+            name = shadowed[0]
             raise UsageError(
                 f"{folder / group / name}.yaml has the name of a packaged preset, so Hydra would "
                 "ignore it. Rename it."

@@ -18,7 +18,7 @@ from rlctl.deploy.policy import Policy
 from rlctl.deploy.recording import Recorder
 from rlctl.deploy.saved import load_model
 from rlctl.deploy.video import check_video, filming
-from rlctl.envs.episode_plan import Plan
+from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.probe import probe
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.surroundings import running_env_code
@@ -71,7 +71,10 @@ def evaluate(
         conditions = _conditions(checkpoint, overrides or {}, trust)
         settings = conditions.env
         engine, cores = choose_engine(model, conditions.device, conditions.engine), machine.cores()
-        recorder, plan = Recorder(), Plan(seed, episodes, render=bool(video), records=bool(record))
+        recorder, plan = (
+            Recorder(),
+            EpisodePlan(seed, episodes, render=bool(video), records=bool(record)),
+        )
         watchers = [*watchers, recorder] if record else list(watchers)
         video = video and Path(video).absolute()  # the env may work in another folder
         stack.enter_context(running_env_code(settings))

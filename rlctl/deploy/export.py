@@ -135,7 +135,7 @@ def _outside_steps(env: EnvSettings) -> list[str]:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """The exporters warn about their own internals, which the user can do nothing about."""
+    """Hides the exporters' warnings about their own internals."""
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):

@@ -17,7 +17,7 @@ from rlctl.nets.model import Model
 
 Run = Callable[[Mapping[str, Array]], Mapping[str, Array]]
 CHECKED_BATCHES = (1, 7, 64)
-# How far rounding may move a log-probability, or a real action whose bounds are -1 and 1.
+# How far rounding may move a log-probability, or a continuous action whose bounds are -1 and 1.
 SLACK = 1e-4
 SAMPLED_BATCH, STANDARD_ERRORS = 512, 7  # chance alone would not stray so far
 
@@ -55,14 +55,14 @@ def _wrong_outputs(
 def _is_greedy(
     model: Model, distribution: Distribution, theirs: list[Array], ours: list[Array], position: int
 ) -> bool:
-    """Rounding may tip a near tie either way, so an action need only be one that it could give."""
+    """Whether their action is the greedy one up to rounding, which may tip a near tie."""
     if model.spaces.actions[position].discrete:
         return _is_as_likely(model, distribution, theirs, ours)
     greedy = distribution.act(None)
-    slack = SLACK * greedy.real.abs().clamp(min=1)
+    slack = SLACK * greedy.continuous.abs().clamp(min=1)
     low, high = (
-        model.codec.decode(greedy._replace(real=real))[position].numpy()
-        for real in (greedy.real - slack, greedy.real + slack)
+        model.codec.decode(greedy._replace(continuous=end))[position].numpy()
+        for end in (greedy.continuous - slack, greedy.continuous + slack)
     )
     return bool(np.all((low <= theirs[position]) & (theirs[position] <= high)))
 
@@ -120,7 +120,7 @@ def plausible_inputs(
 def _observations(
     leaf: Leaf, reader: nn.Module, size: int, generator: np.random.Generator
 ) -> Array:
-    """Spread like those of training."""
+    """Random values for one entry, with the mean and spread that training saw."""
     shape = (size, leaf.size)
     if not isinstance(reader, Vector | Image):
         return np.asarray(generator.integers(leaf.choices, size=shape) + np.array(leaf.low))

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from rlctl.envs.spaces import MASK_KEY
 from rlctl.nets.distributions import Distribution, Noise
-from rlctl.nets.model import Model, Recall
+from rlctl.nets.model import Model, RecurrentState
 
 
 class ExportedPolicy(nn.Module):
@@ -14,11 +14,14 @@ class ExportedPolicy(nn.Module):
     def __init__(self, model: Model, samples: bool) -> None:
         super().__init__()
         self.samples = samples
-        self.model, spaces, remembers = model, model.spaces, model.actor_memory > 0
+        self.model, spaces = model, model.spaces
         self.input_names = [leaf.name("obs") for leaf in spaces.observations]
-        self.input_names += [MASK_KEY] * bool(spaces.mask) + ["memory"] * remembers
         self.output_names = [leaf.name("action") for leaf in spaces.actions]
-        self.output_names += ["next_memory"] * remembers
+        if spaces.mask:
+            self.input_names.append(MASK_KEY)
+        if model.actor_memory:
+            self.input_names.append("memory")
+            self.output_names.append("next_memory")
 
     def forward(self, *inputs: Tensor) -> Tensor | tuple[Tensor, ...]:
         distribution, memory = self.distribution(*inputs)
@@ -32,7 +35,7 @@ class ExportedPolicy(nn.Module):
         spaces = self.model.spaces
         # Some runtimes draw exactly 1, whose infinite Gumbel value would outweigh a mask.
         uniform = torch.rand(batch, sum(spaces.branches)).clamp(1e-7, 1 - 1e-7)
-        return Noise(torch.randn(batch, spaces.reals), -(-uniform.log()).log())
+        return Noise(torch.randn(batch, spaces.continuous_size), -(-uniform.log()).log())
 
     def distribution(self, *inputs: Tensor) -> tuple[Distribution, Tensor | None]:
         named = dict(zip(self.input_names, inputs, strict=True))
@@ -40,7 +43,7 @@ class ExportedPolicy(nn.Module):
             named[leaf.name("obs")].to(getattr(torch, leaf.stored_dtype))
             for leaf in self.model.spaces.observations
         ]
-        recall = None
+        state = None
         if (memory := named.get("memory")) is not None:  # the caller wipes it between episodes
-            recall = Recall(memory, memory.new_zeros(1, memory.shape[0], dtype=torch.bool))
-        return self.model.policy(observations, named.get(MASK_KEY), recall)
+            state = RecurrentState(memory, memory.new_zeros(1, memory.shape[0], dtype=torch.bool))
+        return self.model.policy(observations, named.get(MASK_KEY), state)

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from rlctl.acting.actor import Player, noise_generator, read_board
+from rlctl.acting.actor import Actor, noise_generator, read_inputs
 from rlctl.acting.devices import choose_engine
 from rlctl.deploy.saved import load_model
 from rlctl.deploy.scoring import Scores, encode_actions, score
-from rlctl.envs.buffers import Board
+from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.spaces import MASK_KEY, action_at
 from rlctl.envs.values import EnvMistake, has_shape
 from rlctl.envs.view import View
@@ -39,13 +39,13 @@ class Policy:
         self._spaces = replace(model.spaces, agents=1, mask=mask)
         engine = "eager" if self.config["engine"] == "eager" else "auto"
         self._engine = choose_engine(model, "cpu", engine)
-        self._board = Board(self._spaces, envs=1, streams=1)
-        self._board.active[0] = True
-        self._view, self._first = View(self._board, 0), self._board.first.data
-        self._whole_view = View(self._board, 0, takes_stacks=True)
+        self._buffers = StepBuffers(self._spaces, num_envs=1, streams=1)
+        self._buffers.valid[0] = True
+        self._view, self._first = View(self._buffers, 0), self._buffers.first.data
+        self._whole_view = View(self._buffers, 0, takes_stacks=True)
         self._memory = torch.zeros(1, model.memory_size)
         self._generator = noise_generator(None)
-        self._players: dict[bool, Player] = {}
+        self._actors: dict[bool, Actor] = {}
         self.reset()
 
     def reset(self, seed: int | None = None) -> None:
@@ -61,22 +61,22 @@ class Policy:
         """
         if sample is None:
             sample = self.mode == "sample"
-        if sample not in self._players:
+        if sample not in self._actors:
             generator = self._generator if sample else None
-            player = Player(self.model, self._board, self._engine, self._memory, generator)
-            self._players[sample] = player
+            actor = Actor(self.model, self._buffers, self._engine, self._memory, generator)
+            self._actors[sample] = actor
         self._show(observation, mask, choosing=True)
-        self._players[sample].act()
+        self._actors[sample].act()
         self._first[0] = False
-        return action_at(self._spaces.actions, self._board.actions, 0)
+        return action_at(self._spaces.actions, self._buffers.actions, 0)
 
     def value(self, observation: Any, mask: Any = None) -> float:
         """The discounted return that the critic expects from here. Memory stays as it is."""
-        values = self.model.value_scale.to_raw(self._peek(observation, mask, choosing=False).values)
+        values = self.model.popart.to_raw(self._peek(observation, mask, choosing=False).values)
         return float(values[0] @ torch.tensor(self.model.design.stream_weights))
 
     def log_prob(self, observation: Any, action: Any, mask: Any = None) -> float:
-        """For real actions, the density with their bounds scaled to -1 and 1. Memory stays."""
+        """The action's log-probability, with continuous bounds scaled to -1 and 1. Memory stays."""
         encoded = encode_actions(self.model, [[leaf.pick(action)] for leaf in self._spaces.actions])
         return float(self._peek(observation, mask, choosing=True).policy.log_prob(encoded))
 
@@ -85,12 +85,12 @@ class Policy:
         return score(self.model, self.config, episode)
 
     def _peek(self, observation: Any, mask: Any, *, choosing: bool) -> Output:
-        before = self._board.memory.copy()
+        before = self._buffers.block.copy()
         try:
             self._show(observation, mask, choosing=choosing)
-            return self.model.forward(*read_board(self._board, self._memory))
+            return self.model.forward(*read_inputs(self._buffers, self._memory))
         finally:
-            self._board.memory[:] = before
+            self._buffers.block[:] = before
 
     def _show(self, observation: Any, mask: Any, *, choosing: bool) -> None:
         spaces, whole = self._spaces, True
@@ -110,7 +110,7 @@ class Policy:
             view.write_observation(observation, bool(self._first[0]))
         except EnvMistake as mistake:
             raise ValueError(f"The observation is unusable: {mistake}.") from None
-        if fault := self._board.fault():
+        if fault := self._buffers.fault():
             raise ValueError(f"An observation holds NaN, infinity or a stray value: {fault.value}.")
 
     def _show_mask(self, observation: Any, mask: Any, choosing: bool) -> None:

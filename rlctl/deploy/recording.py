@@ -9,7 +9,7 @@ import numpy as np
 
 from rlctl.acting.evaluator import episode_index
 from rlctl.deploy.policy import Policy
-from rlctl.envs.backends.single import GymnasiumEnvs
+from rlctl.envs.backends.single import SingleEnvs
 from rlctl.envs.protocol import Episode
 from rlctl.envs.spaces import MASK_KEY, Array
 from rlctl.storage.files import replacing, writing
@@ -25,25 +25,25 @@ class Recorder:
         self.scores: dict[int, float] = {}
         self.episodes: list[dict[str, Array]] = []
 
-    def __call__(self, envs: GymnasiumEnvs, finished: Sequence[Episode]) -> None:
-        board, spaces = envs.board, envs.board.spaces
+    def __call__(self, envs: SingleEnvs, finished: Sequence[Episode]) -> None:
+        buffers, spaces = envs.buffers, envs.buffers.spaces
         for slot, steps in self.open.items():
-            for leaf, array in zip(spaces.actions, board.actions, strict=True):
+            for leaf, array in zip(spaces.actions, buffers.actions, strict=True):
                 steps[leaf.name("action")].append(array[slot].copy())
-            steps["reward"].append(board.score[slot] - self.scores[slot])
-            steps["streams"].append(board.reward[slot].copy())
-            steps["terminated"].append(board.terminated[slot])
-        for slot in np.flatnonzero(board.first).tolist():
+            steps["reward"].append(buffers.score[slot] - self.scores[slot])
+            steps["streams"].append(buffers.reward[slot].copy())
+            steps["terminated"].append(buffers.terminated[slot])
+        for slot in np.flatnonzero(buffers.first).tolist():
             self.open[slot] = defaultdict(list)
         for slot, steps in self.open.items():
-            self.scores[slot] = board.score[slot]
-            for leaf, array in zip(spaces.observations, board.observations, strict=True):
+            self.scores[slot] = buffers.score[slot]
+            for leaf, array in zip(spaces.observations, buffers.observations, strict=True):
                 steps[leaf.name("obs")].append(array[slot].astype(leaf.dtype))
             if spaces.mask:
-                steps[MASK_KEY].append(board.mask[slot].copy())
+                steps[MASK_KEY].append(buffers.mask[slot].copy())
         for episode in finished:
             steps = self.open.pop(episode.slot)
-            steps["episode"] = [episode_index(board, episode)] * episode.length
+            steps["episode"] = [episode_index(buffers, episode)] * episode.length
             steps["agent"] = [episode.slot % spaces.agents] * episode.length
             self.episodes.append({name: np.array(column) for name, column in steps.items()})
 

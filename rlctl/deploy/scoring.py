@@ -1,4 +1,4 @@
-"""What a model makes of an episode that has been played."""
+"""Computes a model's values, log-probabilities and advantages for a played episode."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from rlctl.algos.returns import gae
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import MASK_KEY, Array
 from rlctl.nets.distributions import Action
-from rlctl.nets.model import Model, Recall
+from rlctl.nets.model import Model, RecurrentState
 
 SCORED_AT_ONCE = 256
 
@@ -53,7 +53,7 @@ def score(model: Model, config: Mapping[str, Any], episode: Mapping[str, Any]) -
 
 
 def encode_actions(model: Model, actions: Sequence[Any]) -> Action:
-    """From one batch per leaf. A choice that does not exist is refused, not moved into range."""
+    """The model's action for one batch per leaf. A choice that does not exist is refused."""
     for leaf, batch in zip(model.spaces.actions, actions, strict=True):
         rows = np.asarray(batch).reshape(len(batch), -1)
         if rows.shape[1] != leaf.size or (
@@ -64,7 +64,7 @@ def encode_actions(model: Model, actions: Sequence[Any]) -> Action:
 
 
 def _rewards(episode: Mapping[str, Any], env: EnvSettings) -> Tensor:
-    """[steps, streams], as learning saw them."""
+    """The rewards as learning saw them, [steps, streams]."""
     if "streams" in episode or len(env.all_streams) > 1:
         steps = len(_column(episode, "reward", "float32"))
         return _column(episode, "streams", "float32", (len(env.all_streams),), steps)
@@ -97,9 +97,9 @@ def _run_through(model: Model, episode: Mapping[str, Any], steps: int) -> tuple[
         # The last observation has no action, and may have no mask: repeat the one before.
         mask = None if masks is None else masks[rows.clamp(max=len(masks) - 1)]
         action = Action(*(part[rows.clamp(max=steps - 1)] for part in done))
-        recall = None if memory is None else Recall(memory, (rows == 0)[:, None])
-        policy, standard, _, memory = model.forward([entry[rows] for entry in seen], mask, recall)
-        values.append(model.value_scale.to_raw(standard))
+        state = None if memory is None else RecurrentState(memory, (rows == 0)[:, None])
+        policy, standard, _, memory = model.forward([entry[rows] for entry in seen], mask, state)
+        values.append(model.popart.to_raw(standard))
         log_probs.append(policy.log_prob(action))
     return torch.cat(values), torch.cat(log_probs)[:steps]
 
@@ -107,7 +107,7 @@ def _run_through(model: Model, episode: Mapping[str, Any], steps: int) -> tuple[
 def _column(
     episode: Mapping[str, Any], name: str, dtype: str, row: tuple[int, ...] = (), *lengths: int
 ) -> Tensor:
-    """Given `lengths`, it must have that many rows, each of the shape `row`."""
+    """One of the episode's arrays. Given `lengths`, it must have that many rows of shape `row`."""
     if not np.size(episode.get(name, ())):
         raise ValueError(f"The episode lacks {name}.")
     column = np.array(episode[name], dtype)

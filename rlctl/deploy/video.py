@@ -15,7 +15,7 @@ from gymnasium.error import DependencyNotInstalled
 from rlctl.acting.evaluator import Watcher
 from rlctl.console import notify
 from rlctl.deploy.outputs import check_writable
-from rlctl.envs.backends.single import GymnasiumEnvs
+from rlctl.envs.backends.single import SingleEnvs
 from rlctl.envs.protocol import Episode
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import Array
@@ -38,17 +38,17 @@ def check_video(file: Path) -> None:
 
 
 @contextmanager
-def filming(file: Path, envs: GymnasiumEnvs, settings: EnvSettings) -> Iterator[Watcher]:
-    game = envs.group.games[0]
-    stated = getattr(game.env, "metadata", {}).get("render_fps") or 30
+def filming(file: Path, envs: SingleEnvs, settings: EnvSettings) -> Iterator[Watcher]:
+    adapter = envs.local_envs.adapters[0]
+    stated = getattr(adapter.env, "metadata", {}).get("render_fps") or 30
     rate = (ATARI_RATE if settings.is_atari else stated) / settings.repeats
     camera = _gif if file.suffix.lower() == ".gif" else _mp4
 
-    def watch(envs: GymnasiumEnvs, _: Sequence[Episode]) -> None:
-        if envs.board.episode[0] == 0:
-            shoot(lambda: _frame(game.env))
+    def watch(envs: SingleEnvs, _: Sequence[Episode]) -> None:
+        if envs.buffers.episode[0] == 0:
+            shoot(lambda: _frame(adapter.env))
 
-    with _off_screen(game.env), replacing(file) as draft, camera(draft, rate) as shoot:
+    with _off_screen(adapter.env), replacing(file) as draft, camera(draft, rate) as shoot:
         yield watch
 
 

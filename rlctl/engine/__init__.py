@@ -50,27 +50,27 @@ class Engine:
         """
         return self._capture(function, _name_of(function))
 
-    def pin(self, memory: NDArray[Any]) -> None:
-        """Lets the GPU copy to and from `memory` by itself."""
+    def pin(self, block: NDArray[Any]) -> None:
+        """Lets the GPU copy to and from `block` by itself."""
         if self.device.type == "cuda":
             runtime: Any = torch.cuda.cudart()
-            torch.cuda.check_error(runtime.cudaHostRegister(memory.ctypes.data, memory.nbytes, 0))
-            weakref.finalize(memory, runtime.cudaHostUnregister, memory.ctypes.data)
+            torch.cuda.check_error(runtime.cudaHostRegister(block.ctypes.data, block.nbytes, 0))
+            weakref.finalize(block, runtime.cudaHostUnregister, block.ctypes.data)
 
     def capture_reply(self, function: Callable[[Callable[[], None]], None]) -> Callable[[], None]:
         """Like `capture`, for a function that reads and writes pinned memory.
 
-        It is given a `done` to call once it has finished with that memory. The caller waits for
+        It is given a `release` to call once it has finished with that memory. The caller waits for
         that much, and the GPU does the rest meanwhile.
         """
         if self.device.type != "cuda":
             return self._capture(partial(function, lambda: None), _name_of(function))
-        done = torch.cuda.Event(external=True)
-        run = self._capture(partial(function, done.record), _name_of(function))
+        release = torch.cuda.Event(external=True)
+        run = self._capture(partial(function, release.record), _name_of(function))
 
         def run_and_wait() -> None:
             run()
-            done.synchronize()
+            release.synchronize()
 
         return run_and_wait
 

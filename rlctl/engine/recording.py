@@ -53,7 +53,7 @@ class Recording:
     def outside_memory(self) -> set[tuple[int, int]]:
         """The start and end of each block that the calls reach, and did not make."""
         reads = (t for call in self.calls for t in call.reads if t.numel())
-        return {_bounds(t) for t in reads if memory_of(t) not in self.temporaries}
+        return {_bounds(t) for t in reads if storage_of(t) not in self.temporaries}
 
     def fingerprint(self) -> list[object]:
         """Data that is equal for two recordings only if one can be replayed for the other."""
@@ -64,7 +64,7 @@ class Recording:
                 return [describe(each) for each in value]
             if not isinstance(value, Tensor):
                 return repr(value)  # tells 1 from 1.0, and makes NaN equal to itself
-            memory = memory_of(value)
+            memory = storage_of(value)
             if memory in self.temporaries:
                 memory = -numbers.setdefault(memory, len(numbers) + 1)
             place = (memory, value.storage_offset()) if value.numel() else None
@@ -101,7 +101,7 @@ def outputs_of(result: Any) -> list[Any]:
     return [result]
 
 
-def memory_of(tensor: Tensor) -> int:
+def storage_of(tensor: Tensor) -> int:
     """Identifies the memory that a tensor shares with its views."""
     return tensor.untyped_storage().data_ptr()
 
@@ -220,13 +220,13 @@ class _Recorder(OperationMode):
         if tensor.layout != torch.strided or type(tensor) not in (Tensor, torch.nn.Parameter):
             self.refuse("it uses a sparse tensor or a subclass of Tensor")
         known = id(tensor) in self.found or id(tensor) in self.views
-        if not known and memory_of(tensor) not in self.temporaries:
+        if not known and storage_of(tensor) not in self.temporaries:
             grad = tensor.grad if tensor.is_leaf else None
             self.found[id(tensor)] = _Found(tensor, tensor.detach(), grad)
 
     def _view(self, op: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = op(*args, **kwargs)
-        if memory_of(args[0]) not in self.temporaries:
+        if storage_of(args[0]) not in self.temporaries:
             self.views.update({id(view): view for view in tensors_in(result)})
         return result
 
@@ -240,21 +240,21 @@ class _Recorder(OperationMode):
         if [*map(view_of, written_arguments(op, args, kwargs))] != [*map(view_of, changed)]:
             self.refuse("it resizes a tensor that it passes as out=")
 
-        given = {memory_of(tensor) for tensor in tensors_in((args, kwargs))}
+        given = {storage_of(tensor) for tensor in tensors_in((args, kwargs))}
         outputs = outputs_of(result)
         results = [
-            each.detach() if isinstance(each, Tensor) and memory_of(each) not in given else None
+            each.detach() if isinstance(each, Tensor) and storage_of(each) not in given else None
             for each in outputs
         ]
         made = tensors_in(results)
-        self.temporaries.update(map(memory_of, made))
+        self.temporaries.update(map(storage_of, made))
         # Otherwise it gave nothing but empty tensors, or views that it does not declare.
         if changed or made or not tensors_in(outputs):
             self.calls.append(Call(op, aliases, keywords, results, changed))
         return result
 
     def _save(self, tensor: Tensor) -> None:
-        if not tensor.numel() or memory_of(tensor) in self.temporaries:
+        if not tensor.numel() or storage_of(tensor) in self.temporaries:
             return
         for dim, stride in enumerate(tensor.stride()):
             if not stride:  # an expanded tensor can be filled, but not copied into
@@ -270,7 +270,7 @@ def _detached(value: Any) -> Any:
 
 
 def _bounds(tensor: Tensor) -> tuple[int, int]:
-    return memory_of(tensor), memory_of(tensor) + tensor.untyped_storage().nbytes()
+    return storage_of(tensor), storage_of(tensor) + tensor.untyped_storage().nbytes()
 
 
 def _keeps_a_temporary(recording: Recording) -> bool:
@@ -287,7 +287,7 @@ def _keeps_a_temporary(recording: Recording) -> bool:
 
 def _writes_shared_memory(recording: Recording) -> bool:
     """Whether an output overlaps another block, as two `from_numpy` slices of one array can."""
-    written = set(map(memory_of, recording.outputs))
+    written = set(map(storage_of, recording.outputs))
     return any(
         start < later < end and (start in written or later in written)
         for (start, end), (later, _) in combinations(sorted(recording.outside_memory()), 2)

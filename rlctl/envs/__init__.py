@@ -1,1 +1,1 @@
-"""Steps any env behind one board of arrays. Nothing here imports torch."""
+"""Steps any env behind one protocol. Nothing here imports torch, so workers start quickly."""

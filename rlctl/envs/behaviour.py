@@ -11,9 +11,9 @@ from time import perf_counter
 import numpy as np
 from msgspec.structs import replace
 
-from rlctl.envs.backends.single import GymnasiumEnvs
-from rlctl.envs.buffers import Board
-from rlctl.envs.episode_plan import Plan
+from rlctl.envs.backends.single import SingleEnvs
+from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.findings import Arrangement, Findings
 from rlctl.envs.instance import Instance
 from rlctl.envs.settings import EnvSettings
@@ -43,8 +43,8 @@ class Subject:
 
     def __init__(self, settings: EnvSettings, spaces: Spaces, instance: Instance) -> None:
         self.settings, self.spaces, self.instance = settings, spaces, instance
-        self.envs = GymnasiumEnvs(
-            settings, Findings(spaces, "alone", instance=instance), Plan(0), 1
+        self.envs = SingleEnvs(
+            settings, Findings(spaces, "alone", instance=instance), EpisodePlan(0), 1
         )
         self.steps: int | None = None  # the first play sets it
         self.repeats: bool | None = None
@@ -79,8 +79,8 @@ class Subject:
             return None
         return f"two in {place} disturb each other"
 
-    def _second(self, arrangement: Arrangement) -> GymnasiumEnvs:
-        neighbour = GymnasiumEnvs(self.settings, Findings(self.spaces, arrangement), Plan(1), 1)
+    def _second(self, arrangement: Arrangement) -> SingleEnvs:
+        neighbour = SingleEnvs(self.settings, Findings(self.spaces, arrangement), EpisodePlan(1), 1)
         try:
             neighbour.begin()  # many envs connect to their simulator only now
         except BaseException:
@@ -89,9 +89,9 @@ class Subject:
             raise
         return neighbour
 
-    def play(self, neighbour: GymnasiumEnvs | None = None, global_seed: int = 0) -> Trace | None:
+    def play(self, neighbour: SingleEnvs | None = None, global_seed: int = 0) -> Trace | None:
         """All that the env shows over the first steps, with a neighbour's steps between them."""
-        board, trace, generator = self.envs.board, [], np.random.default_rng(0)
+        buffers, trace, generator = self.envs.buffers, [], np.random.default_rng(0)
         try:
             self.envs.start_over()
             seed_global_generators(global_seed)
@@ -102,9 +102,15 @@ class Subject:
                     break
                 if neighbour:
                     _step_beside(neighbour, step)
-                _choose_at_random(board, generator)
+                _choose_at_random(buffers, generator)
                 self.envs.step()
-                shown = (*board.observations, board.reward, board.mask, board.first, board.active)
+                shown = (
+                    *buffers.observations,
+                    buffers.reward,
+                    buffers.mask,
+                    buffers.first,
+                    buffers.valid,
+                )
                 trace.append(b"".join(array.tobytes() for array in shown))
         except (Exception, SystemExit):
             return None
@@ -112,26 +118,26 @@ class Subject:
         return trace
 
 
-def _step_beside(neighbour: GymnasiumEnvs, step: int) -> None:
+def _step_beside(neighbour: SingleEnvs, step: int) -> None:
     """Sharing the global generators harms no env, so the neighbour's draws are undone."""
     with own_global_generators():
         if step == 0:
             neighbour.start_over()
             neighbour.begin()
-        _choose_at_random(neighbour.board, np.random.default_rng([1, step]))
+        _choose_at_random(neighbour.buffers, np.random.default_rng([1, step]))
         neighbour.step()
 
 
-def _choose_at_random(board: Board, generator: np.random.Generator) -> None:
+def _choose_at_random(buffers: StepBuffers, generator: np.random.Generator) -> None:
     """Writes legal actions."""
     first_flag = 0
-    for leaf, array in zip(board.spaces.actions, board.actions, strict=True):
-        rows, low, high = array.reshape(board.slots, -1), np.array(leaf.low), np.array(leaf.high)
+    for leaf, array in zip(buffers.spaces.actions, buffers.actions, strict=True):
+        rows, low, high = array.reshape(buffers.slots, -1), np.array(leaf.low), np.array(leaf.high)
         if not leaf.discrete:
             rows[:] = (np.clip(0, low, high) + generator.uniform(-1, 1, rows.shape)).clip(low, high)
             continue
         for column, choices in enumerate(leaf.choices):
-            draws = 1 + generator.random((board.slots, choices))
-            if board.spaces.mask:
-                draws *= board.mask[:, first_flag : first_flag + choices]
+            draws = 1 + generator.random((buffers.slots, choices))
+            if buffers.spaces.mask:
+                draws *= buffers.mask[:, first_flag : first_flag + choices]
             rows[:, column], first_flag = low[column] + draws.argmax(1), first_flag + choices

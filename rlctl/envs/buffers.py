@@ -1,4 +1,4 @@
-"""The arrays through which envs and a policy talk, one row per slot: one agent of one env."""
+"""The arrays that envs and a policy exchange at each step, with one row for each slot."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -6,31 +6,60 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlctl.envs.spaces import Array, Spaces
+from rlctl.envs.spaces import Spaces
 
-Allocate = Callable[[int], Any]
+ALIGNMENT = 64  # bytes in a cache line
+Layout = dict[str, tuple[str, tuple[int, ...]]]  # each array's dtype and shape
 
 
 class Fault(NamedTuple):
-    copy: int
+    env_index: int
     value: str  # as in "obs[2] = nan"
 
 
-class Board:
-    """All arrays are views of one block of `memory`, which worker processes can share.
+class StepBuffers:
+    """All arrays are views of one `block` of bytes, which worker processes can share.
 
     After a step, a row holds the reward for the last action and the observation for the next.
-    A time limit costs one filler row, which shows the last observation and is not `active`.
+    A time limit costs one padding row, which shows the last observation and is not `valid`.
     """
 
-    def __init__(self, spaces: Spaces, envs: int, streams: int, allocate: Allocate = bytearray):
-        self.spaces, self.envs, self.slots = spaces, envs, envs * spaces.agents
-        self._size = 0
-        self._lay_out(streams, None)  # the first pass only measures
-        self.buffer = allocate(self._size)
-        self.memory = np.frombuffer(self.buffer, np.uint8)
-        self._size = 0
-        self._lay_out(streams, self.memory)
+    def __init__(
+        self,
+        spaces: Spaces,
+        num_envs: int,
+        streams: int,
+        allocate: Callable[[int], Any] = bytearray,
+    ) -> None:
+        self.spaces, self.num_envs, self.slots = spaces, num_envs, num_envs * spaces.agents
+        layout = _layout(spaces, num_envs, streams)
+        spans, size = _spans(layout)
+        self.allocation = allocate(size)
+        self.block = np.frombuffer(self.allocation, np.uint8)
+        arrays = {
+            name: self.block[spans[name]].view(dtype).reshape(shape)
+            for name, (dtype, shape) in layout.items()
+        }
+
+        self.observations = [arrays[f"obs {n}"] for n in range(len(spaces.observations))]
+        self.mask = arrays["mask"]
+        self.reward = arrays["reward"]  # [slots, streams]
+        self.terminated = arrays["terminated"]  # nothing follows the last action: its value is 0
+        self.first = arrays["first"]  # this observation begins an episode
+        self.valid = arrays["valid"]  # an action is wanted
+        self.actions = [arrays[f"action {n}"] for n in range(len(spaces.actions))]
+        self.guided = arrays["guided"]  # the heuristic's advice replaces the policy's action
+        self.advice = [arrays[f"advice {n}"] for n in range(len(spaces.actions))]
+        self.score = arrays["score"]  # the raw return so far
+        self.episode = arrays["episode"]  # for each env: how many episodes came before this one
+        self.began = arrays["began"]  # for each env: the tick at which it began
+        self.tick = arrays["tick"]  # how many steps the batch has taken
+        self.reported = arrays["reported"]  # for each extra stream: has it been in any `info`?
+
+        # Views over neighbouring arrays, so that one call clears or checks them all.
+        self.events = self.block[spans["reward"].start : spans["first"].stop]
+        self._floats = [self.block[: spans["reward"].stop].view(np.float32)]
+        self._floats += [each.ravel() for each in self.observations if each.dtype == np.float64]
         self._discrete = [
             (
                 leaf,
@@ -42,63 +71,62 @@ class Board:
             if leaf.discrete
         ]
 
-    def _lay_out(self, streams: int, memory: Any) -> None:
-        def array(dtype: str, *shape: int, rows: int = self.slots) -> Array:
-            start, size = self._size, rows * math.prod(shape) * np.dtype(dtype).itemsize
-            self._size += -(-size // 64) * 64
-            return (
-                since(start)[:size].view(dtype).reshape(rows if memory is not None else 0, *shape)
-            )
-
-        def since(start: int) -> Array:
-            return np.empty(0, np.uint8) if memory is None else memory[start : self._size]
-
-        def observed(*dtypes: str) -> dict[int, Array]:
-            return {
-                position: array(leaf.stored_dtype, *leaf.shape)
-                for position, leaf in enumerate(self.spaces.observations)
-                if leaf.stored_dtype in dtypes
-            }
-
-        # Related arrays are neighbours, so that one call checks or clears them all.
-        observations = observed("float32")
-        start = self._size
-        self.reward = array("float32", streams)
-        self.floats = since(0).view(np.float32)
-        self.terminated = array("bool")  # nothing follows the last action: its value is 0
-        self.first = array("bool")  # this observation begins an episode
-        self.events = since(start)
-        start = self._size
-        observations |= observed("float64")
-        self.doubles = since(start).view(np.float64)
-        observations |= observed("uint8", "int64")
-        self.observations = [observations[position] for position in sorted(observations)]
-        self.mask = array("bool", self.spaces.mask_size)
-        self.active = array("bool")  # an action is wanted
-        self.guided = array("bool")  # the heuristic's advice replaces the policy's action
-        self.advice = [array(leaf.dtype, *leaf.shape) for leaf in self.spaces.actions]
-        self.score = array("float64")  # the raw return so far
-        self.episode = array("int64", rows=self.envs)  # how many episodes came before this one
-        self.began = array("int64", rows=self.envs)  # the tick at which it began
-        self.tick = array("int64", rows=1)
-        self.reported = array("bool", rows=streams - 1)  # has this stream been in any `info`?
-        self.actions = [array(leaf.dtype, *leaf.shape) for leaf in self.spaces.actions]
-
     def fault(self, streams: Sequence[str] = ("reward",)) -> Fault | None:
-        """Names the first number that is NaN, infinite or not a value of its discrete space."""
+        """The first number that is NaN, infinite or not a value of its discrete space."""
         for leaf, rows, low, count in self._discrete:
             outside = (rows - low).view(np.uint64) >= count  # what is too low wraps around
-            if np.count_nonzero(outside):
-                for slot, column in np.argwhere(outside & self.active[:, None]).tolist():
-                    value = f"{leaf.name('obs')} = {rows[slot, column]}"
-                    bounds = f"{low[column]} to {leaf.high[column]:g}"
-                    return Fault(slot // self.spaces.agents, f"{value}, outside {bounds}")
-        doubles = np.vdot(self.doubles, self.doubles) if len(self.doubles) else 0
-        if math.isfinite(np.vdot(self.floats, self.floats)) and math.isfinite(doubles):
-            return None
+            if np.count_nonzero(outside) and len(
+                places := np.argwhere(outside & self.valid[:, None])
+            ):
+                slot, column = places[0].tolist()
+                value = f"{leaf.name('obs')} = {rows[slot, column]}"
+                bounds = f"{low[column]} to {leaf.high[column]:g}"
+                return Fault(slot // self.spaces.agents, f"{value}, outside {bounds}")
+        for numbers in self._floats:
+            if not math.isfinite(np.vdot(numbers, numbers)):
+                return self._first_not_finite(streams)
+        return None
+
+    def _first_not_finite(self, streams: Sequence[str]) -> Fault | None:
+        """None if all are finite, and only the sum of their squares was not."""
         names = [*streams, *(leaf.name("obs") for leaf in self.spaces.observations)]
         for name, array in zip(names, [*self.reward.T, *self.observations], strict=True):
-            for slot, *index in np.argwhere(~np.isfinite(array)).tolist():
-                value = f"{name}{index or ''} = {array[slot][*index]}"
-                return Fault(slot // self.spaces.agents, value)
+            if len(places := np.argwhere(~np.isfinite(array))):
+                slot, *index = places[0].tolist()
+                return Fault(
+                    slot // self.spaces.agents, f"{name}{index or ''} = {array[slot][*index]}"
+                )
         return None
+
+
+def _layout(spaces: Spaces, num_envs: int, streams: int) -> Layout:
+    """The arrays in the block's order: all of float32 first, then the step's other events."""
+    slots = num_envs * spaces.agents
+    observations: Layout = {
+        f"obs {n}": (leaf.stored_dtype, (slots, *leaf.shape))
+        for n, leaf in enumerate(spaces.observations)
+    }
+    layout = {name: entry for name, entry in observations.items() if entry[0] == "float32"}
+    layout["reward"] = ("float32", (slots, streams))
+    layout |= dict.fromkeys(["terminated", "first", "valid", "guided"], ("bool", (slots,)))
+    layout |= observations
+    for n, leaf in enumerate(spaces.actions):
+        layout[f"action {n}"] = layout[f"advice {n}"] = (leaf.dtype, (slots, *leaf.shape))
+    return layout | {
+        "mask": ("bool", (slots, spaces.mask_size)),
+        "score": ("float64", (slots,)),
+        "episode": ("int64", (num_envs,)),
+        "began": ("int64", (num_envs,)),
+        "tick": ("int64", (1,)),
+        "reported": ("bool", (streams - 1,)),
+    }
+
+
+def _spans(layout: Layout) -> tuple[dict[str, slice], int]:
+    """Each array's bytes in the block, and the block's size."""
+    spans, start = {}, 0
+    for name, (dtype, shape) in layout.items():
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        spans[name] = slice(start, start + size)
+        start += math.ceil(size / ALIGNMENT) * ALIGNMENT
+    return spans, start

@@ -7,18 +7,18 @@ from rlctl.schema import Plain
 SEEDS = 2**31
 
 
-class Plan(Plain, frozen=True):
+class EpisodePlan(Plain, frozen=True):
     """Which episodes to play: endless training ones, or an evaluation's numbered ones."""
 
     seed: int
     episodes: int | None = None
-    render: bool = False  # the first copy only
+    render: bool = False  # the first env only
     records: bool = False  # the observations that follow true ends are wanted
 
-    def seed_for(self, copy: int, copies: int, number: int) -> int | None:
+    def seed_for(self, env_index: int, num_envs: int, number: int) -> int | None:
         if self.episodes is None:
-            digest = hashlib.blake2b(b"%d %d %d" % (self.seed, copy, number), digest_size=8)
+            digest = hashlib.blake2b(b"%d %d %d" % (self.seed, env_index, number), digest_size=8)
             return int(digest.hexdigest(), 16) % SEEDS
         # Fixed shares, so that short episodes cannot crowd out long ones.
-        episode = number * copies + copy
+        episode = number * num_envs + env_index
         return self.seed + episode if episode < self.episodes else None

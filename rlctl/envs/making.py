@@ -70,7 +70,7 @@ def layers(env: Any) -> list[Any]:
     return found
 
 
-def is_team(env: Any) -> bool:
+def is_pettingzoo(env: Any) -> bool:
     return hasattr(env, "possible_agents")
 
 
@@ -146,13 +146,18 @@ def _blaming(key: str, factory: Any, args: tuple[Any, ...], kwargs: Any) -> Iter
             for each in list(inspect.signature(factory).parameters.values())[len(args) :]
             if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
         }
-        for wrong in (each for each in kwargs if each not in known):
-            if not re.search(rf"argument '{re.escape(wrong)}'|takes no arguments", str(error)):
-                continue
-            if wrong == "render_mode":
-                raise UsageError(f'Video needs {name} to take render_mode="rgb_array".') from None
-            hint = suggestion(wrong, known) if known else "Leave it out."
-            raise UsageError(f"{key}: {name} has no argument {wrong}. {hint}") from None
+        # Only the message tells a keyword that is unknown from a TypeError inside the factory.
+        unknown = [
+            each
+            for each in kwargs
+            if each not in known
+            and re.search(rf"argument '{re.escape(each)}'|takes no arguments", str(error))
+        ]
+        if "render_mode" in unknown:
+            raise UsageError(f'Video needs {name} to take render_mode="rgb_array".') from None
+        if unknown:
+            hint = suggestion(unknown[0], known) if known else "Leave it out."
+            raise UsageError(f"{key}: {name} has no argument {unknown[0]}. {hint}") from None
         required = [each for each in known if known[each] is inspect.Parameter.empty]
         if lacking := [each for each in required if each not in kwargs]:
             raise UsageError(

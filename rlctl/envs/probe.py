@@ -12,10 +12,10 @@ from rlctl.envs import contract
 from rlctl.envs.atari_ids import names_atari_game
 from rlctl.envs.backends.agent import mask_method
 from rlctl.envs.behaviour import examine
-from rlctl.envs.buffers import Board
+from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.findings import Findings
 from rlctl.envs.instance import Instance
-from rlctl.envs.making import is_team
+from rlctl.envs.making import is_pettingzoo
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import MASK_KEY, Spaces, describe
 from rlctl.envs.surroundings import own_global_generators
@@ -38,7 +38,7 @@ def probe(settings: EnvSettings, *, evaluates: bool = True, render: bool = False
         stack.callback(instance.close)
         first = instance.reset(seed=0)
         contract.check_reset(first, settings.id)
-        find_spaces = _team_spaces if is_team(instance.env) else _solo_spaces
+        find_spaces = _pettingzoo_spaces if is_pettingzoo(instance.env) else _gymnasium_spaces
         spaces = find_spaces(instance.env, settings, *first)
         if (
             names_atari_game(settings.id) and not settings.wrappers
@@ -53,7 +53,7 @@ def probe(settings: EnvSettings, *, evaluates: bool = True, render: bool = False
         return findings
 
 
-def _solo_spaces(env: Any, settings: EnvSettings, observation: Any, info: Any) -> Spaces:
+def _gymnasium_spaces(env: Any, settings: EnvSettings, observation: Any, info: Any) -> Spaces:
     spaces = describe(env.observation_space, env.action_space, settings.frames, settings.drop)
     _check_observation(spaces, observation, settings.id)
     spaces = _with_mask(spaces, env, observation, info)
@@ -65,7 +65,7 @@ def _solo_spaces(env: Any, settings: EnvSettings, observation: Any, info: Any) -
     return spaces
 
 
-def _team_spaces(env: Any, settings: EnvSettings, observations: Any, infos: Any) -> Spaces:
+def _pettingzoo_spaces(env: Any, settings: EnvSettings, observations: Any, infos: Any) -> Spaces:
     agents = list(env.possible_agents)
     spaces, *others = (
         describe(env.observation_space(a), env.action_space(a), settings.frames, settings.drop)
@@ -86,7 +86,9 @@ def _team_spaces(env: Any, settings: EnvSettings, observations: Any, infos: Any)
 
 def _check_observation(spaces: Spaces, observation: Any, name: str) -> None:
     try:
-        View(Board(spaces, envs=1, streams=1), 0).write_observation(observation, first=True)
+        View(StepBuffers(spaces, num_envs=1, streams=1), 0).write_observation(
+            observation, first=True
+        )
     except EnvMistake as mistake:
         raise UsageError(
             f"{name}, on its first reset: {mistake}. Make the observation and its space agree."

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rlctl.envs.buffers import Board
+from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.values import EnvMistake
 
 State = dict[str, Any]
@@ -23,23 +23,23 @@ class Episode(NamedTuple):
     info: Mapping[str, float] = {}
 
 
-class VectorEnv(ABC):
-    board: Board
+class EnvBatch(ABC):
+    buffers: StepBuffers
     description: str
     takes_advice = False  # from a heuristic
     streams: Sequence[str] = ("reward",)
 
     @abstractmethod
     def begin(self) -> None:
-        """Starts an episode in every copy."""
+        """Starts an episode in every env."""
 
     @abstractmethod
     def step(self) -> list[Episode]:
-        """Takes the board's actions, and returns the episodes that they ended."""
+        """Takes the actions in the buffers, and returns the episodes that they ended."""
 
     @abstractmethod
     def state_dict(self) -> State:
-        """Cheap to take, and unharmed by later steps."""
+        """What a resume needs. It is cheap to take, and later steps do not change it."""
 
     @abstractmethod
     def load_state_dict(self, state: State, *, same_task: bool = True) -> str | None:
@@ -49,5 +49,5 @@ class VectorEnv(ABC):
     def close(self) -> None: ...
 
     def check(self) -> None:
-        if fault := self.board.fault(self.streams):
-            raise EnvMistake(f"copy {fault.copy} gave {fault.value}")
+        if fault := self.buffers.fault(self.streams):
+            raise EnvMistake(f"env {fault.env_index} gave {fault.value}")

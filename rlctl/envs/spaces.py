@@ -75,7 +75,7 @@ class Spaces(Plain, frozen=True):
     left_out: tuple[str, ...] = ()
 
     @property
-    def reals(self) -> int:
+    def continuous_size(self) -> int:
         return sum(leaf.size for leaf in self.actions if not leaf.discrete)
 
     @property
@@ -193,7 +193,7 @@ def _walk(
 
 
 def _is_text(space: Any) -> bool:
-    """MiniGrid's mission has a space class of its own, whose dtype gives it away."""
+    """Whether the space holds text. It goes by dtype, since MiniGrid has a class of its own."""
     dtype = getattr(space, "dtype", None)
     return dtype is not None and np.dtype(dtype).kind in "US"
 

@@ -33,7 +33,7 @@ def running_env_code(settings: EnvSettings) -> Iterator[None]:
 
 
 def seed_global_generators(seed: int) -> None:
-    """For envs that ignore `np_random`: they cannot be replayed, but their runs can be repeated."""
+    """Seeds Python's, NumPy's and torch's generators, for envs that ignore `np_random`."""
     random.seed(seed)
     np.random.seed(seed % 2**32)  # noqa: NPY002
     if torch := sys.modules.get("torch"):  # workers have it only if the env imports it

@@ -15,7 +15,7 @@ DEEPEST_INFO = 4  # levels of dicts
 
 
 class EnvMistake(RlctlError):
-    """The env gave something unusable. The vector env adds which env, and when."""
+    """The env gave something unusable. The trainer adds which env, and when."""
 
 
 def as_numbers(value: Any, name: str) -> Array:

@@ -1,11 +1,11 @@
-"""Writes what one slot sees to the board."""
+"""Checks what one slot sees, and writes it to the step buffers."""
 
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from rlctl.envs.buffers import Board
+from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.spaces import Array, Leaf, flat_mask
 from rlctl.envs.values import EnvMistake, as_entry, as_flags
 
@@ -26,20 +26,20 @@ class Entry:
 
 
 class View:
-    """It runs at every step, so all that it can is worked out first."""
+    """Writes one slot's observation and mask. It runs at every step, so it prepares all it can."""
 
-    def __init__(self, board: Board, slot: int, *, takes_stacks: bool = False) -> None:
+    def __init__(self, buffers: StepBuffers, slot: int, *, takes_stacks: bool = False) -> None:
         """One that `takes_stacks` is given observations that are stacked already."""
-        spaces = self.spaces = board.spaces
-        self.stacks, self.mask = spaces.stack > 1 and not takes_stacks, board.mask[slot]
+        spaces = self.spaces = buffers.spaces
+        self.stacks, self.mask = spaces.stack > 1 and not takes_stacks, buffers.mask[slot]
         self.entries = [
             Entry(leaf, array[slot, ...], self.stacks)
-            for leaf, array in zip(spaces.observations, board.observations, strict=True)
+            for leaf, array in zip(spaces.observations, buffers.observations, strict=True)
         ]
         self.branch_starts = [0, *accumulate(spaces.branches[:-1])]
 
     def write_observation(self, observation: Any, first: bool) -> None:
-        """A stack starts out full of the first observation."""
+        """Checks and writes an observation. A stack starts out full of the `first` one."""
         for entry in self.entries:
             value, row = observation, entry.row
             try:
@@ -60,7 +60,7 @@ class View:
                 row[...] = value
 
     def write_mask(self, mask: Any, final: bool) -> None:
-        """No mask means that all is legal. So does an empty one, on an episode's `final` step."""
+        """Checks and writes a mask. None allows all, as does an empty one on the `final` step."""
         row, starts = self.mask, self.branch_starts
         try:
             legal = np.ones_like(row) if mask is None else flat_mask(mask, self.spaces.actions)

@@ -72,7 +72,7 @@ class ActionCodec(nn.Module):
         self.entries = nn.ModuleList(self.codecs)
 
     def decode(self, action: Action) -> list[Tensor]:
-        """Always a legal action: one array per leaf."""
+        """The env's action, clipped to its space, as one array per leaf."""
         used, values = [0, 0], []
         for codec in self.codecs:
             kind = int(codec.leaf.discrete)
@@ -82,9 +82,10 @@ class ActionCodec(nn.Module):
 
     def encode(self, values: Sequence[Tensor]) -> Action:
         parts = [codec.encode(value) for codec, value in zip(self.codecs, values, strict=True)]
-        real = [part for part in parts if part.is_floating_point()]
-        choice = [part for part in parts if not part.is_floating_point()]
+        continuous = [part for part in parts if part.is_floating_point()]
+        discrete = [part for part in parts if not part.is_floating_point()]
         nothing = parts[0][:, :0]
         return Action(
-            torch.cat(real or [nothing.float()], 1), torch.cat(choice or [nothing.long()], 1)
+            torch.cat(continuous or [nothing.float()], 1),
+            torch.cat(discrete or [nothing.long()], 1),
         )

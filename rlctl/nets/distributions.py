@@ -17,17 +17,17 @@ LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 
 
 class Action(NamedTuple):
-    real: Tensor  # [batch, reals], where the env's bounds are -1 and 1
-    choice: Tensor  # [batch, branches], each from 0
+    continuous: Tensor  # [batch, components], where the env's bounds are -1 and 1
+    discrete: Tensor  # [batch, branches], each from 0
 
 
 class Noise(NamedTuple):
-    normal: Tensor  # [batch, reals]
+    normal: Tensor  # [batch, components]
     gumbel: Tensor  # [batch, choices of all branches]
 
 
 def draw_noise(generator: np.random.Generator, spaces: Spaces, *shape: int) -> tuple[Array, Array]:
-    normal = generator.standard_normal((*shape, spaces.reals), np.float32)
+    normal = generator.standard_normal((*shape, spaces.continuous_size), np.float32)
     waits = generator.standard_exponential((*shape, sum(spaces.branches)), np.float32)
     return normal, -np.log(waits + 1e-20)
 
@@ -51,21 +51,21 @@ class Distribution:
 
     def act(self, noise: Noise | None) -> Action:
         """A sample or, without noise, the most likely action."""
-        real, scores = self.mean, self.logits
+        continuous, scores = self.mean, self.logits
         if noise is not None:
-            real = real + self.log_sd.exp() * noise.normal
+            continuous = continuous + self.log_sd.exp() * noise.normal
             scores = [s + g for s, g in zip(scores, self._by_run(noise.gumbel), strict=True)]
         choices = [score.argmax(-1) for score in scores]
-        return Action(real, join(choices) if choices else real[:, :0].long())
+        return Action(continuous, join(choices) if choices else continuous[:, :0].long())
 
     def log_prob_parts(self, action: Action) -> Tensor:
-        """[batch, reals + branches]"""
+        """The log-probability of each continuous component and each branch, [batch, parts]."""
         parts = []
         if self.mean.shape[1]:
-            z = (action.real - self.mean) * (-self.log_sd).exp()
+            z = (action.continuous - self.mean) * (-self.log_sd).exp()
             parts.append(-0.5 * z * z - (self.log_sd + LOG_ROOT_TAU))
         if self.runs:
-            choices = action.choice.split([count for count, _ in self.runs], 1)
+            choices = action.discrete.split([count for count, _ in self.runs], 1)
             parts += map(chosen, self.log_probabilities, choices)
         return join(parts)
 
@@ -73,7 +73,7 @@ class Distribution:
         return self.log_prob_parts(action).sum(1)
 
     def entropy(self) -> Tensor:
-        """[batch]"""
+        """The entropy, summed over components and branches, [batch]."""
         parts = [-(each.exp() * each).sum(-1) for each in self.log_probabilities]
         if self.mean.shape[1]:
             parts.append((self.log_sd + (0.5 + LOG_ROOT_TAU)).expand_as(self.mean))

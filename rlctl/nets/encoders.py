@@ -20,17 +20,17 @@ class TooSmall(ValueError):
 
 
 def atari(shape: Shape, same_padding: bool) -> nn.Module:
-    """Mnih et al. (2015)."""
+    """The three convolutions and dense layer of Mnih et al. (2015)."""
     return _strided(shape, STRIDED["atari"], 512, same_padding)
 
 
 def simple_cnn(shape: Shape, same_padding: bool) -> nn.Module:
-    """Mnih et al. (2013)."""
+    """The two convolutions and dense layer of Mnih et al. (2013)."""
     return _strided(shape, STRIDED["simple_cnn"], 256, same_padding)
 
 
 def resnet(shape: Shape, same_padding: bool) -> nn.Module:
-    """Espeholt et al. (2018), which is always padded."""
+    """The residual network of Espeholt et al. (2018). It is always padded."""
     channels, *sides = shape
     layers: list[nn.Module] = []
     for width in (16, 32, 32):

@@ -56,7 +56,10 @@ class Lstm(nn.Module):
         self.from_hidden = nn.Parameter(torch.zeros(units, 4 * units))
 
     def forward(self, x: Tensor, memory: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
-        """x is [time * batch, inputs], memory [batch, 2 units], and first [time, batch]."""
+        """The outputs and the last memory, which is wiped wherever `first` is set.
+
+        x is [time * batch, inputs], memory [batch, 2 units], and first [time, batch].
+        """
         hidden, cell = memory.chunk(2, dim=1)
         drives = self.from_input(x).view(first.shape[0], -1, 4 * self.units)
         outputs = []

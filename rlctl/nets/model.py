@@ -15,13 +15,13 @@ from rlctl.nets.distributions import Distribution, split
 from rlctl.nets.encoders import width_of
 from rlctl.nets.inputs import Features, Inputs, join
 from rlctl.nets.layers import Dense, Lstm, mlp
-from rlctl.nets.normalisers import ValueScale
+from rlctl.nets.normalisers import PopArt
 from rlctl.nets.settings import Heads, NetworkSettings
 
 LOG_SD_RANGE = (math.log(0.01), math.log(2))
 
 
-class Recall(NamedTuple):
+class RecurrentState(NamedTuple):
     memory: Tensor  # [batch, size], from before the first step
     first: Tensor  # [time, batch]: where an episode begins, memory is wiped
 
@@ -46,27 +46,29 @@ class Body(nn.Module):
         self.layers = mlp(widths, settings.activation, inputs.has_one_hot)
         self.lstm = Lstm(widths[-1], settings.memory) if settings.memory else None
         self.width = widths[-1] + settings.memory
-        self.halved = False
+        self.in_bfloat16 = False
 
-    def forward(self, features: Features, recall: Recall | None) -> tuple[Tensor, Tensor | None]:
+    def forward(
+        self, features: Features, state: RecurrentState | None
+    ) -> tuple[Tensor, Tensor | None]:
         encoded = []
         for encoder, image in zip(self.encoders, features.images, strict=True):
             with self._precision(image):
                 encoded.append(encoder(image).float())
         x = self.layers(join(features.vector + encoded))
-        if self.lstm is None or recall is None:
+        if self.lstm is None or state is None:
             return x, None
-        remembered, memory = self.lstm(x, *recall)
+        remembered, memory = self.lstm(x, *state)
         return torch.cat([x, remembered], 1), memory  # the present need not pass through memory
 
     def _precision(self, image: Tensor) -> AbstractContextManager[Any]:
-        if not self.halved:
+        if not self.in_bfloat16:
             return nullcontext()
         return torch.autocast(image.device.type, torch.bfloat16, cache_enabled=False)
 
 
 class Model(nn.Module):
-    """Rows are [time * batch], with time the slower axis.
+    """The actor and the critic. Their rows are [time * batch], with time the slower axis.
 
     It is in evaluation mode except during an update, which matters to a user's encoder.
     """
@@ -85,29 +87,41 @@ class Model(nn.Module):
         self.actor_memory = 2 * settings.memory
         self.memory_size = self.actor_memory * (1 if heads.shared else 2)
 
-        reals, choices, streams = spaces.reals, sum(spaces.branches), len(heads.stream_weights)
-        self.columns = [reals, reals * (heads.variance == "network"), choices]
+        continuous_size, choices, streams = (
+            spaces.continuous_size,
+            sum(spaces.branches),
+            len(heads.stream_weights),
+        )
+        self.columns = [
+            continuous_size,
+            continuous_size if heads.variance == "network" else 0,
+            choices,
+        ]
         # With no weights, a new model's outputs are the same whatever it sees.
         self.policy_head = Dense(self.actor.width, sum(self.columns), gain=0)
         values = streams * (choices if heads.action_values else 1)
         self.value_head = Dense((self.critic or self.actor).width, values, gain=0)
-        self.value_scale = ValueScale(streams)
+        self.popart = PopArt(streams)
         self.register_buffer("gammas", torch.zeros(streams))
-        self.log_sd = nn.Parameter(torch.zeros(reals * (heads.variance == "global")))
+        self.log_sd = nn.Parameter(
+            torch.zeros(continuous_size if heads.variance == "global" else 0)
+        )
         separate = heads.variance == "separate"
         self.spread = Body(self.inputs, self.hidden, settings) if separate else None
-        self.spread_head = Dense(self.spread.width, reals, gain=0) if self.spread else None
+        self.spread_head = (
+            Dense(self.spread.width, continuous_size, gain=0) if self.spread else None
+        )
         self.eval()
 
     def forward(
-        self, observations: Sequence[Tensor], mask: Tensor | None, recall: Recall | None
+        self, observations: Sequence[Tensor], mask: Tensor | None, state: RecurrentState | None
     ) -> Output:
         features = self.inputs(observations)
-        own = recall and Recall(recall.memory[:, : self.actor_memory], recall.first)
+        own = state and RecurrentState(state.memory[:, : self.actor_memory], state.first)
         x, memory = self.actor(features, own)
         policy = self._distribution(x, features, mask)
         if self.critic:
-            own = recall and Recall(recall.memory[:, self.actor_memory :], recall.first)
+            own = state and RecurrentState(state.memory[:, self.actor_memory :], state.first)
             x, critic_memory = self.critic(features, own)
             memory = None if memory is None else torch.cat([memory, critic_memory], 1)
         values = self.value_head(x)
@@ -118,15 +132,15 @@ class Model(nn.Module):
         return Output(policy, expected, action_values, memory)
 
     def policy(
-        self, observations: Sequence[Tensor], mask: Tensor | None, recall: Recall | None
+        self, observations: Sequence[Tensor], mask: Tensor | None, state: RecurrentState | None
     ) -> tuple[Distribution, Tensor | None]:
         """The actor alone, on its own part of the memory."""
         features = self.inputs(observations)
-        x, memory = self.actor(features, recall)
+        x, memory = self.actor(features, state)
         return self._distribution(x, features, mask), memory
 
     def mean(self, features: Features) -> Tensor:
-        """This and the next two run one network, where each has a body of its own."""
+        """The actor's mean. This and the next two run one network only, with no memory."""
         return self._bound_mean(self.policy_head(self.actor(features, None)[0]))
 
     def separate_log_sd(self, features: Features) -> Tensor:
@@ -195,7 +209,7 @@ class Model(nn.Module):
     def use_bfloat16(self, enabled: bool) -> None:
         for module in self.modules():
             if isinstance(module, Body):
-                module.halved = enabled
+                module.in_bfloat16 = enabled
 
 
 def _into_log_sd_range(x: Tensor) -> Tensor:

@@ -35,7 +35,7 @@ def named_tensors(model: Model) -> dict[str, Tensor]:
         if not codec.leaf.discrete:
             entry = codec.leaf.name("action")
             named |= {f"{entry}/centre": codec.centre, f"{entry}/radius": codec.radius}
-    returns = model.value_scale
+    returns = model.popart
     named |= {
         "returns/seen": returns.seen,
         "returns/mean": returns.mean,

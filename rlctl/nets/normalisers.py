@@ -112,7 +112,7 @@ class ObservationScale(nn.Module):
         return (variance.mean(0).maximum(least * least) + scaling.floor).sqrt()
 
 
-class ValueScale(nn.Module):
+class PopArt(nn.Module):
     """Lets the critic work in standard units at any scale of reward (van Hasselt et al., 2016)."""
 
     seen: Tensor  # the total weight in the moving averages, which tends to 1

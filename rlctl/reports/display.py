@@ -31,7 +31,7 @@ class Display:
     """Shows notices only. Subclasses show progress too."""
 
     def start(self, summary: Mapping[str, str], steps: int) -> None:
-        self.steps = steps
+        pass
 
     def update(self, row: Row) -> None:
         pass
@@ -48,12 +48,13 @@ class LineDisplay(Display):
 
     def __init__(self) -> None:
         self.console = console()
+        self.steps = 0
         self.row: Row = {}
         self.shown_at = -self.seconds_apart
         self.unshown = False
 
     def start(self, summary: Mapping[str, str], steps: int) -> None:
-        super().start(summary, steps)
+        self.steps = steps
         width = max(map(len, summary))
         for name, text in summary.items():
             self.console.print(Text.assemble((f"{name:<{width}}  ", "dim"), text))

@@ -22,7 +22,7 @@ class Group(NamedTuple):
 
     @property
     def is_provisional(self) -> bool:
-        """No run has finished, so the figures are those of runs on their way."""
+        """Whether no run has finished, so that the figures are those of unfinished ones."""
         return not any(run.state == "finished" for run in self.runs)
 
     @property
@@ -59,7 +59,7 @@ class Group(NamedTuple):
 
 
 def ranked_groups(runs: Sequence[Status]) -> list[Group]:
-    """Best first. Provisional groups follow the finished ones."""
+    """Groups the runs by their settings, best first. Provisional groups come last."""
     swept = [key for key in _keys(run.swept for run in runs) if key != "seed"]
     by_setting: dict[str, list[Status]] = {}
     for run in runs:
@@ -79,7 +79,7 @@ def ranked_groups(runs: Sequence[Status]) -> list[Group]:
 
 
 def label(overrides: Mapping[str, Any]) -> str:
-    """As they would be typed."""
+    """The overrides as they would be typed."""
     return " ".join(f"{key}={typed(value)}" for key, value in overrides.items())
 
 

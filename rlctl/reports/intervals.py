@@ -1,4 +1,4 @@
-"""How sure a mean is."""
+"""Confidence intervals and the interquartile mean."""
 
 import math
 from collections.abc import Sequence

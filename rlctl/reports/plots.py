@@ -23,7 +23,7 @@ Array = NDArray[np.float64]
 
 
 def plot(groups: Sequence[Group], file: Path) -> None:
-    """One panel for each env, since their returns have no common scale."""
+    """Draws the curves into `file`, with a panel for each env, since their scales differ."""
     if file.suffix.lower() not in FORMATS or file.is_dir():
         raise UsageError(f"--plot {file} must name a .png, .svg or .pdf file.")
     matplotlib = require("matplotlib", extra="plot", purpose="--plot")

@@ -45,7 +45,7 @@ def run_line(run: Status, name: str) -> Text:
 
 
 def rounded(value: float | None, spread: float = 0) -> str:
-    """To the second digit of the spread, or with none to four digits."""
+    """The value as text, to the second digit of the spread, or with none to four digits."""
     if value is None:
         return "-"
     unit = max(spread / 10, abs(value) / 1e5) if spread else abs(value) / 1000

@@ -8,7 +8,7 @@ from rlctl.storage.metrics import Row
 
 class TensorBoardLog:
     def __init__(self, run: Path, step: int) -> None:
-        """Hides what an earlier attempt logged after `step`."""
+        """Opens the run's log, and hides what an earlier attempt wrote after `step`."""
         from torch.utils import tensorboard
 
         opener: Any = tensorboard.SummaryWriter

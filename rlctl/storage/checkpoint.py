@@ -36,7 +36,7 @@ class Progress(Plain, frozen=True):
     """What only a resumed run needs."""
 
     learner: dict[str, Any]
-    monitor: dict[str, Whole]
+    evaluation: dict[str, Whole]
     row: dict[str, int | float | None]  # the last iteration's metrics
     logged: bool  # whether that row is evaluated and written
     seconds: Seconds
@@ -97,7 +97,7 @@ def read(path: Path) -> Checkpoint:
 
 @contextmanager
 def restoring(path: Path) -> Iterator[None]:
-    """Anyone can compute a checksum, so whatever fails on a file's contents gets one message."""
+    """Reports any failure on the file's contents as `Damaged`. A checksum proves no sense."""
     try:
         yield
     except RlctlError:

@@ -38,7 +38,7 @@ def replacing(path: Path, draft_name: str | None = None) -> Iterator[Path]:
 
 
 def write_whole(path: Path, *parts: bytes) -> None:
-    """For a locked run folder. Its files share one draft, so kills leave no pile of them."""
+    """Replaces a file in a locked run folder. All share one draft, so kills leave no pile."""
     with writing(path), replacing(path, ".partial") as draft, draft.open("wb") as file:
         file.writelines(parts)
 

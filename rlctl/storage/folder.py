@@ -79,14 +79,14 @@ class RunFolder:
         return None
 
     def save(self, saved: Checkpoint, keep: int) -> None:
-        """Older files go only after the new one is safely on disk, so one is always sound."""
+        """Writes a checkpoint, and only then prunes older ones, so one is always sound."""
         checkpoint.write(self.checkpoints / f"step-{saved.step:010d}.ckpt", saved)
         for step, file in [pair for pair in self.steps().items() if pair[0] <= saved.step][keep:]:
             if step not in saved.training.finished_steps:
                 file.unlink(missing_ok=True)
 
     def set_aside_damaged(self, after: int) -> None:
-        """All checkpoints past that step are damaged, and must not count among those to keep."""
+        """Renames the checkpoints past that step, so they do not count among those to keep."""
         for step, file in self.steps().items():
             if step > after:
                 file.replace(file.with_suffix(".damaged"))
@@ -106,7 +106,7 @@ class RunFolder:
         write_whole(self.config, text.encode())
 
     def locked(self) -> AbstractContextManager[None]:
-        """Held while the run trains."""
+        """The folder's lock, which is held while the run trains."""
         return lock.held(self.path)
 
 

@@ -40,7 +40,11 @@ def upgrade(data: Data) -> Data:
     zeros = [0.0] * len(heads["stream_weights"])
     learner = learner | {
         "algorithm": _algorithm(learner["algorithm"], data["model"], names, data),
-        "collector": learner["collector"] | {"envs": _envs(learner["collector"]["envs"], data)},
+        "collector": {
+            "memory": learner["collector"]["memory"],
+            "correlated_noise": learner["collector"]["drift"],
+            "envs": _envs(learner["collector"]["envs"], data),
+        },
         "episodes": {"recent": recent, "count": count, "longest": longest, "timed_out": timed_out},
         "rewards": {"largest": zeros, "recent": zeros},
     }
@@ -53,7 +57,14 @@ def upgrade(data: Data) -> Data:
         "sources": {},
         "model": model | dict(_scaling_arrays(model, spaces)),
         "mode": "greedy",
-        "training": training | {"learner": learner, "seconds": seconds, "finished_steps": []},
+        "training": {
+            "learner": learner,
+            "evaluation": training["monitor"],
+            "row": training["row"],
+            "logged": training["logged"],
+            "seconds": seconds,
+            "finished_steps": [],
+        },
     }
 
 
@@ -231,7 +242,7 @@ def _envs(state: Data, data: Data) -> Data:
     block.take("bool", slots)  # first
     take_observations("uint8", "int64")
     shown["action_mask"] = block.take("bool", slots, choices if spaces["mask"] else 0)
-    shown["active"] = block.take("bool", slots)
+    shown["valid"] = block.take("bool", slots)
     block.take("bool", slots)  # guided
     take_actions(block)  # the heuristic's advice
     shown["score"], shown["episode"] = block.take("float64", slots), block.take("int64", envs)

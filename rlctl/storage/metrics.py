@@ -17,7 +17,7 @@ class _Line(msgspec.Struct):
 
 class MetricsLog:
     def __init__(self, path: Path, iterations: int) -> None:
-        """Drops the lines past `iterations`, which the run is about to write again."""
+        """Opens the file, and drops the lines past `iterations`, which will be written again."""
         self.path = path
         with writing(path):
             self.file = path.open("ab", buffering=0)

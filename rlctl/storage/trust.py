@@ -21,7 +21,7 @@ if TYPE_CHECKING:  # it imports NumPy, which must wait for a run's environment v
 
 
 def sign(config: Mapping[str, Any]) -> str:
-    """Empty where no key can be kept, as in a read-only home: such runs then need --trust."""
+    """The data's signature, or "" where no key can be kept, as in a read-only home."""
     try:
         return hmac.new(_key(), msgspec.msgpack.encode(config), "sha256").hexdigest()
     except OSError:

@@ -48,7 +48,7 @@ class SweepFolder:
 
 
 def is_own(stored: Sweep | Job) -> bool:
-    """Written by this user, and unaltered since: the code that it names may run."""
+    """Whether this user wrote it and it is unaltered, so the code that it names may run."""
     return trust.verifies(stored.signature, stored.signed)
 
 

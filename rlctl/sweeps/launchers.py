@@ -65,7 +65,7 @@ class Launcher(Plain, frozen=True):
         return max(1, min(jobs, limit))
 
     def cores(self, jobs: int) -> int:
-        """Each job's share."""
+        """How many cores each job may use."""
         shared = 1 if self.kind == "cluster" else max(1, machine.cores() // self.parallel(jobs))
         return int(self.settings.get("cpus_per_task") or shared)
 

@@ -29,7 +29,8 @@ def resume_sweep(path: Path, typed: Sequence[str], trusted: bool) -> None:
     folder = SweepFolder(path)
     for_hydra = [each for each in typed if each.lstrip("+").startswith("hydra")]
     changes = as_values([each for each in typed if each not in for_hydra])
-    for key in changes.keys() - CHANGEABLE:
+    if refused := sorted(changes.keys() - CHANGEABLE):
+        key = refused[0]
         raise UsageError(
             f"{key} cannot change for a whole sweep. {suggestion(key, CHANGEABLE)} "
             "A job's own folder can be resumed with other settings."

@@ -49,7 +49,7 @@ class Runner:
 
     @contextmanager
     def running(self, jobs: int) -> Iterator[None]:
-        """Around all calls of `run`. It ends with the summary, and raises unless all went well."""
+        """Shows progress around all calls of `run`, then sums up and raises if a job failed."""
         for stale in self.folder.path.glob(".permit-*"):
             stale.unlink(missing_ok=True)  # the jobs of an earlier launch save, and make way
         self.permit.touch()
@@ -116,7 +116,7 @@ class Runner:
                 write_yaml(self.folder.job(number).outcome_file, Outcome("failed", reason))
 
     def _in_pool(self, launch: Launch, numbers: Sequence[int]) -> None:
-        """When one of joblib's workers dies it kills the others, and cannot say which died."""
+        """Runs jobs under joblib. If a worker dies, it retries the suspects one at a time."""
         while numbers and not self.signals.received:
             try:
                 return launch(numbers)

@@ -33,7 +33,7 @@ SEARCH_SETTINGS = {"direction": "maximize", "max_failure_rate": 1.0}
 
 
 def start_sweep(composer: Composer, config: DictConfig, typed: Sequence[str]) -> None:
-    """`config`, that of any one job, names the launcher, the sweeper and the folder."""
+    """Runs a new sweep. `config`, that of any one job, names the launcher, sweeper and folder."""
     with plain_errors():
         params = config.hydra.sweeper.get("params") or {}
         stored = [f"{key}={value}" for key, value in params.items()]
@@ -65,7 +65,7 @@ class NewSweep:
             _refuse_taken(Path(str(self.path)).expanduser())
 
     def launch(self, jobs: Sequence[Sequence[str]], initial_job_idx: int = 0) -> list[JobReturn]:
-        """Also stands in for a sweeper's launcher, hence the names."""
+        """Checks and runs these jobs. Its signature is that of a launcher, for sweepers to call."""
         with variables.applied(self.launcher.variables()), watchdog.protection(False):
             compose = self.composer.compose
             configs = [as_data(compose([*self.hydra_overrides, *job])) for job in jobs]

@@ -107,7 +107,7 @@ class Task:
         return called_off
 
     def _await_requeue(self, received: int, requeue: int) -> None:
-        """The run is saved. To return now would tell submitit that the job is over."""
+        """Waits to be requeued or killed. Returning would tell submitit that the job is over."""
         if received == requeue and not self._is_called_off():
             signal.raise_signal(requeue)  # to submitit's own handler, which requeues and exits
         # Slurm pre-empts with SIGTERM, and then either asks for a requeue or kills.

@@ -45,24 +45,29 @@ def resolve_numbers(
             resolved[key] = setting = stored.get(key, by_rule)
         return setting
 
-    steps = choose("algo.horizon", algo.horizon, horizon(slots, spaces.reals, settings.steps))
-    choose("algo.gamma", algo.gamma, largest_gamma(algo, spaces.reals))
+    steps = choose(
+        "algo.horizon", algo.horizon, horizon(slots, spaces.continuous_size, settings.steps)
+    )
+    choose("algo.gamma", algo.gamma, largest_gamma(algo, spaces.continuous_size))
     if isinstance(algo, PpoSettings):
         choose("algo.minibatch", algo.minibatch, max(LEAST_MINIBATCH, steps * slots // MINIBATCHES))
-        choose("algo.start_sd", algo.start_sd, start_sd(spaces.reals, algo.max_sd))
+        choose("algo.start_sd", algo.start_sd, start_sd(spaces.continuous_size, algo.max_sd))
     return resolved
 
 
-def horizon(slots: int, reals: int, steps: int) -> int:
+def horizon(slots: int, continuous_size: int, steps: int) -> int:
     """The steps of each slot in a rollout. The least horizon gives way to a smaller budget."""
     least = min(LEAST_HORIZON, math.ceil(steps / slots))
-    return max(least, ROLLOUT_SIZE * action_breadth(reals) // slots)
+    return max(least, ROLLOUT_SIZE * action_breadth(continuous_size) // slots)
 
 
-def largest_gamma(algo: AlgoSettings, reals: int) -> float:
+def largest_gamma(algo: AlgoSettings, continuous_size: int) -> float:
     """The discount with no time limit: lower for a broad action, whose advantages are noisy."""
     for_discrete, for_continuous = algo.largest_gammas
-    return math.pow(for_continuous if reals else for_discrete, math.sqrt(action_breadth(reals)))
+    return math.pow(
+        for_continuous if continuous_size else for_discrete,
+        math.sqrt(action_breadth(continuous_size)),
+    )
 
 
 def gamma_within(time_limit: int | None, largest: float) -> float:
@@ -70,9 +75,9 @@ def gamma_within(time_limit: int | None, largest: float) -> float:
     return min(largest, 1 - 1 / max(10, time_limit or math.inf))
 
 
-def start_sd(reals: int, max_sd: float) -> float:
+def start_sd(continuous_size: int, max_sd: float) -> float:
     """PPO's first noise. It adds up over components, so few need more each to stray as far."""
-    return min(max_sd, max(0.5, 0.8 / math.sqrt(max(reals, 1))))
+    return min(max_sd, max(0.5, 0.8 / math.sqrt(max(continuous_size, 1))))
 
 
 def plain_heads(settings: Settings, spaces: Spaces, weights: Checkpoint | None) -> Heads:

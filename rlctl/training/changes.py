@@ -108,5 +108,5 @@ def _refusal(key: str, value: Any) -> UsageError:
 
 
 def _typed(key: str, value: Any) -> str:
-    """As on the command line."""
+    """The override as it would be typed."""
     return f"{key}={value if isinstance(value, str) else msgspec.json.encode(value).decode()}"

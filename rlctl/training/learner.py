@@ -1,4 +1,4 @@
-"""The parts that learn, put together from the settings. It knows no folder and no clock."""
+"""Builds the model, envs and algorithm from the settings, and runs their iterations."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -107,14 +107,14 @@ class Learner:
         self.checkpointable = self.collector.state_dict()
 
     def collect(self) -> None:
-        """Changes nothing that is saved, so it may be broken off."""
+        """Collects a rollout. It changes nothing that is saved, so it may be broken off."""
         self.scheduled = self.algorithm.follow_schedules(self.step, self.settings.steps)
         # Each iteration's numbers follow from the seed alone, so no generator needs saving.
         self.generator = np.random.default_rng([self.settings.seed, self.iteration])
         try:
             self.finished = self.collector.collect(self.generator)
         except Exception as error:
-            if not all(np.isfinite(array).all() for array in self.envs.board.actions):
+            if not all(np.isfinite(array).all() for array in self.envs.buffers.actions):
                 raise Diverged(self.step) from None
             if isinstance(error, EnvMistake):
                 ahead = (self.collector.steps_taken + 1) * self.rollout.slots
@@ -211,7 +211,7 @@ class Learner:
         }
 
     def load_state_dict(self, step: int, state: Mapping[str, Any], same_task: bool) -> str | None:
-        """Returns why the run will not equal an unbroken one, if it will not."""
+        """Restores the state. Returns why the run will differ from an unbroken one, if it will."""
         self.step, self.iteration = step, state["iteration"]
         self.collector.env_seconds = state["env_seconds"]
         self.update_seconds = state["update_seconds"]

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlctl.acting.evaluator import Evaluation, Evaluator
-from rlctl.envs.backends.single import GymnasiumEnvs
-from rlctl.envs.episode_plan import Plan
+from rlctl.envs.backends.single import SingleEnvs
+from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.reports.intervals import mean_interval
 from rlctl.storage.checkpoint import Mode
 from rlctl.training.learner import Learner
@@ -21,7 +21,7 @@ def is_clearly_better(result: Evaluation, other: Evaluation) -> bool:
     return len(gains) > 1 and mean_interval(gains)[0] > CLEAR_GAIN * abs(other.mean_return)
 
 
-class Monitor:
+class PeriodicEvaluation:
     def __init__(self, learner: Learner, cores: int, mode: Mode) -> None:
         """Under `eval.mode=auto`, `mode` stands until the first evaluation."""
         self.learner, self.settings, self.cores = learner, learner.settings.eval, cores
@@ -40,7 +40,7 @@ class Monitor:
             return False
         cost = max(self.last_cost, length * self.settings.episodes)
         # Threaded back ends train many times faster than Gymnasium evaluates.
-        slowness = 1 if isinstance(self.learner.envs, GymnasiumEnvs) else 8
+        slowness = 1 if isinstance(self.learner.envs, SingleEnvs) else 8
         return bool((self.steps_spent + cost) * TRAINING_STEPS_PER_EVALUATED * slowness <= step)
 
     def evaluate(self) -> list[Evaluation]:
@@ -55,7 +55,7 @@ class Monitor:
 
     def _play(self) -> list[Evaluation]:
         learner = self.learner
-        plan = Plan(self.settings.seed, self.settings.episodes)
+        plan = EpisodePlan(self.settings.seed, self.settings.episodes)
         self.evaluator = self.evaluator or Evaluator(
             learner.model, learner.settings.env, learner.findings, plan, learner.engine, self.cores
         )

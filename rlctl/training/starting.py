@@ -21,7 +21,7 @@ from rlctl.training.trainer import Result, Trainer
 
 
 def train(settings: Settings, display: Display, cores: int) -> Result:
-    """Every check comes before the folder is made."""
+    """Trains a new run. Every check comes before its folder is made."""
     path = Path(settings.checkpoint.path).expanduser() if settings.checkpoint.path else None
     if path:
         RunFolder(path).check_free()
@@ -44,7 +44,7 @@ def train(settings: Settings, display: Display, cores: int) -> Result:
 def resume(
     path: Path, overrides: Mapping[str, Any], display: Display, cores: int, trusted: bool = False
 ) -> Result:
-    """Every check comes before anything is written."""
+    """Goes on with a saved run. Every check comes before anything is written."""
     with ExitStack() as lock, ExitStack() as stack:
         stack.enter_context(variables.restored(path, trusted))
         home = RunFolder(path) if path.is_dir() else RunFolder.around(path)

@@ -1,4 +1,4 @@
-"""What rlctl understood of the env, and what it doubts once training is under way."""
+"""The start-up summary, and the notices about an env that come during training."""
 
 from pathlib import Path
 
@@ -58,13 +58,13 @@ def summarise(learner: Learner, folder: Path, resumed_at: int | None = None) -> 
 
 
 def doubts(learner: Learner) -> list[str]:
-    """Episodes that never end, and reward streams that no `info` has held."""
+    """Notices of episodes that never end, and of reward streams that no `info` has held."""
     if learner.step < min(STEPS_BEFORE_DOUBT, learner.settings.steps):
         return []
     envs, notices = learner.envs, []
-    if not learner.episodes.count and learner.step > LONG_EPISODE * envs.board.slots:
+    if not learner.episodes.count and learner.step > LONG_EPISODE * envs.buffers.slots:
         notices.append("No episode has ended yet. If none can, set a time limit: env.max_steps=500")
-    for name, reported in zip(envs.streams[1:], envs.board.reported, strict=True):
+    for name, reported in zip(envs.streams[1:], envs.buffers.reported, strict=True):
         if not reported:
             known = {key for episode in learner.episodes.recent for key in episode.info}
             hint = suggestion(name, known) if known else "Check its spelling."

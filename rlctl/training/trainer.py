@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import astuple
 
 from rlctl.envs.backends.adapters import EVALUATION_CAP
-from rlctl.envs.backends.single import GymnasiumEnvs
+from rlctl.envs.backends.single import SingleEnvs
 from rlctl.envs.surroundings import running_env_code
 from rlctl.errors import RlctlError
 from rlctl.nets.names import named_tensors, to_arrays
@@ -23,7 +23,7 @@ from rlctl.storage.folder import RunFolder
 from rlctl.storage.metrics import MetricsLog, Row
 from rlctl.storage.upgrades import VERSION
 from rlctl.training.learner import Diverged, Learner
-from rlctl.training.periodic_evaluation import Monitor
+from rlctl.training.periodic_evaluation import PeriodicEvaluation
 from rlctl.training.signals import Signals
 from rlctl.training.summary import doubts, summarise
 
@@ -51,7 +51,7 @@ class Trainer:
         self.config = self.settings.as_data()
         self.signature = trust.sign(self.config)
         self.sources = source_digests(self.settings.env)
-        self.monitor = Monitor(learner, cores, weights.mode if weights else "greedy")
+        self.evaluation = PeriodicEvaluation(learner, cores, weights.mode if weights else "greedy")
         self.signals = Signals()
         self.finished_steps: list[int] = []
         self.resumed_at: int | None = None
@@ -67,7 +67,7 @@ class Trainer:
         # The learner takes these as they come, and a crafted one would fail only later.
         msgspec.convert([learner.iteration, learner.episodes.count], list[Whole])
         msgspec.convert([learner.collector.env_seconds, learner.update_seconds], list[NonNegative])
-        self.monitor.load_state_dict(state.monitor)
+        self.evaluation.load_state_dict(state.evaluation)
         self.row, self.logged = state.row, state.logged
         self.seconds, self.save_seconds, self.eval_seconds = astuple(state.seconds)
         self.resumed_at, self.finished_steps = saved.step, list(state.finished_steps)
@@ -80,7 +80,7 @@ class Trainer:
         learner, best = self.learner, folder.read_best()
         self.folder, self.best_score = folder, best.score if best else None
         with ExitStack() as stack:
-            stack.enter_context(closing(self.monitor))  # last, since an env's close can hang
+            stack.enter_context(closing(self.evaluation))  # last, since an env's close can hang
             stack.enter_context(self.signals.caught())
             self.log = self._open_log(stack)
             self.tensorboard = None
@@ -120,7 +120,7 @@ class Trainer:
         self.logged, self.whole = False, True
 
     def _conclude(self) -> None:
-        evaluated = self.monitor.is_due()
+        evaluated = self.evaluation.is_due()
         if evaluated:
             self._evaluate()
         self.seconds = perf_counter() - self.started
@@ -148,14 +148,14 @@ class Trainer:
 
     def _evaluate(self) -> None:
         started = perf_counter()
-        mode = self.monitor.mode
+        mode = self.evaluation.mode
         try:
             with running_env_code(self.settings.env), self.signals.interruptible():
-                results = self.monitor.evaluate()
+                results = self.evaluation.evaluate()
         finally:
             self.eval_seconds += perf_counter() - started
-        self.row |= self.monitor.count(results)
-        if self.monitor.mode != mode and self.monitor.mode == "sample":
+        self.row |= self.evaluation.count(results)
+        if self.evaluation.mode != mode and self.evaluation.mode == "sample":
             self._say_once(
                 "Sampled actions play clearly better than greedy ones. While that holds, "
                 "evaluations, checkpoints and exports sample. eval.mode=greedy turns that off."
@@ -209,11 +209,11 @@ class Trainer:
             resolved=learner.resolved,
             sources=self.sources,
             model=to_arrays(named_tensors(learner.model)),
-            mode=self.monitor.mode,
+            mode=self.evaluation.mode,
             score=self.row.get("eval_return"),
             training=Progress(
                 learner=learner.state_dict(),
-                monitor=self.monitor.state_dict(),
+                evaluation=self.evaluation.state_dict(),
                 row=self.row,
                 logged=self.logged,
                 seconds=Seconds(self.seconds, self.save_seconds, self.eval_seconds),
@@ -225,7 +225,7 @@ class Trainer:
         env, slow = self.settings.env, self.row["env_seconds"] > 0.6 * max(self.seconds, 10)
         idle_cores = env.workers == 0 and min(self.cores, env.num_envs) > 1
         in_one_process = self.learner.findings.arrangement == "together"
-        if slow and idle_cores and in_one_process and isinstance(self.learner.envs, GymnasiumEnvs):
+        if slow and idle_cores and in_one_process and isinstance(self.learner.envs, SingleEnvs):
             self._say_once(
                 "The env takes most of the time. env.workers=auto would step it on all cores."
             )

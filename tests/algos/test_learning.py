@@ -71,7 +71,7 @@ def test_an_update_starts_from_the_policy_as_it_acted():
         policy, values, _, _ = batch.through(learner.model)
         log_probs = policy.log_prob_parts(batch.actions())
         torch.testing.assert_close(log_probs, batch.take(rollout.log_probs), atol=1e-4, rtol=0)
-        raw = learner.model.value_scale.to_raw(values)
+        raw = learner.model.popart.to_raw(values)
         torch.testing.assert_close(raw, batch.take(rollout.values), atol=1e-4, rtol=0)
 
     assert rollout.memory[0].abs().max() > 0.01
@@ -113,14 +113,14 @@ def test_any_scale_of_reward_or_observation_learns_as_well(algo):
 def test_the_actor_improves_when_q_is_exact():
     learner = make_learner(f"{TASKS}:Bandit", "algo=actor_critic", "algo.entropy=0", "algo.lr=0.01")
     iterate(learner, 2)
-    model, scale = learner.model, learner.model.value_scale
+    model, scale = learner.model, learner.model.popart
     for _ in range(100):
         with torch.no_grad():
             model.value_head.weight.zero_()
             model.value_head.bias.copy_(scale.to_standard(torch.tensor([0.0, 1.0])))
         iterate(learner, 1)
         # With Q exact, the value that the advantages start from is the chance of the paying arm.
-        paid = learner.rollout.action.choice[..., 0] == 1
+        paid = learner.rollout.action.discrete[..., 0] == 1
         chance = learner.rollout.log_probs[..., 0].exp()
         expected = chance.where(paid, 1 - chance)
         torch.testing.assert_close(learner.rollout.values[..., 0], expected, atol=1e-4, rtol=0)
@@ -151,7 +151,7 @@ class TestPpoCma:
         # Only actions at exactly 0.5 are good. Around the new mean, their spread would be 0.
         good = (torch.arange(rollout.slots) % 2).float()
         rollout.observations[0].zero_()
-        rollout.action.real[:] = 0.5 * good[:, None]
+        rollout.action.continuous[:] = 0.5 * good[:, None]
         rollout.reward[:], rollout.terminated[:] = good[:, None], True
         learner.algorithm.update(np.random.default_rng(0))
         policy, _ = learner.model.policy([acted(rollout.observations[0])[:1]], None, None)
@@ -222,7 +222,7 @@ def test_the_discount_follows_a_short_time_limit(ending, gamma):
 def test_a_broad_action_lowers_the_discount_that_the_critic_learns():
     """With a reward of 1 for ever, the value is 1 / (1 - γ)."""
     endless = (f"{TASKS}:Constant", "algo.horizon=64", "algo.epochs=2", "steps=4e4")
-    runs = [train(*endless, f"env.kwargs.reals={reals}") for reals in (2, 64)]
+    runs = [train(*endless, f"env.kwargs.reals={continuous_size}") for continuous_size in (2, 64)]
     narrow, broad = (rlctl.load(run).value(ONE) for run in runs)
     assert broad < narrow / 2
     assert broad == pytest.approx(1 / (1 - metrics(runs[1])[-1]["gamma"]), rel=0.05)

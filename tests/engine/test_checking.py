@@ -116,15 +116,15 @@ def test_one_captured_function_can_call_another():
 
 def test_a_reply_in_numpy_memory_is_written_once_and_is_checked(break_formula):
     def replies(check):
-        question, answer = torch.ones(3).numpy(), torch.zeros(3).numpy()
+        inputs, answer = torch.ones(3).numpy(), torch.zeros(3).numpy()
 
         def reply(done):
-            torch.from_numpy(answer).add_(torch.from_numpy(question).abs())
+            torch.from_numpy(answer).add_(torch.from_numpy(inputs).abs())
             done()
 
         fast = Engine("native", check=check, notify=pytest.fail).capture_reply(reply)
         for number in range(6):
-            question[:] = -number
+            inputs[:] = -number
             fast()
         return answer.tolist()
 

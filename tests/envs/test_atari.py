@@ -7,9 +7,9 @@ from ale_py.vector_env import AtariVectorEnv
 from gymnasium.spaces import Discrete
 
 from rlctl.envs.backends import atari
-from rlctl.envs.backends.adapters import AtariGame
-from rlctl.envs.buffers import Board
-from rlctl.envs.episode_plan import Plan
+from rlctl.envs.backends.adapters import AtariAdapter
+from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.making import make_env
 from rlctl.envs.spaces import describe
 from tests.envs.shortcuts import env_settings, opened
@@ -29,14 +29,16 @@ def reset_to_frame(threaded, frame):
 
 def play(envs):
     """One game of random actions, and the first observation of the next."""
-    generator, board, steps, finished = np.random.default_rng(0), envs.board, [], []
+    generator, buffers, steps, finished = np.random.default_rng(0), envs.buffers, [], []
     while not finished:
-        board.actions[0][:] = generator.integers(6)
+        buffers.actions[0][:] = generator.integers(6)
         finished += envs.step()
-        steps.append((board.observations[0][0].copy(), board.reward[0, 0], board.terminated[0]))
-    if not board.first[0]:
+        steps.append(
+            (buffers.observations[0][0].copy(), buffers.reward[0, 0], buffers.terminated[0])
+        )
+    if not buffers.first[0]:
         envs.step()
-    return *map(np.array, zip(*steps, strict=True)), finished[0], board.observations[0][0]
+    return *map(np.array, zip(*steps, strict=True)), finished[0], buffers.observations[0][0]
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +46,7 @@ def games():
     """A threaded and a single game, with starts of equal length, and the frame where those end."""
     with opened(*INVADERS, "env.atari_threads=false") as envs:
         assert "threaded" not in envs.description
-        frame = envs.group.games[0].env.unwrapped.ale.getEpisodeFrameNumber()
+        frame = envs.local_envs.adapters[0].env.unwrapped.ale.getEpisodeFrameNumber()
         single = play(envs)
     make_threaded = atari.make_threaded
 
@@ -114,9 +116,9 @@ def test_a_step_is_four_frames(games):
 def test_frame_size_stack_and_time_limit_apply(threads):
     settings = ("env.atari_size=42", "env.stack=2", "env.max_steps=10")
     with opened("env=pong", f"env.atari_threads={threads}", *settings) as envs:
-        assert envs.board.observations[0].shape == (1, 2, 42, 42)
+        assert envs.buffers.observations[0].shape == (1, 2, 42, 42)
         assert [each.length for _ in range(10) for each in envs.step()] == [10]
-        assert not envs.board.terminated[0]
+        assert not envs.buffers.terminated[0]
 
 
 class ThreeLives(gymnasium.Env):
@@ -137,13 +139,16 @@ class ThreeLives(gymnasium.Env):
 
 
 def test_three_lives_of_seven_points_are_one_game_of_21():
-    board, finished = Board(describe(Discrete(1), Discrete(1), 1, []), envs=1, streams=1), []
+    buffers, finished = (
+        StepBuffers(describe(Discrete(1), Discrete(1), 1, []), num_envs=1, streams=1),
+        [],
+    )
     env = ThreeLives()
     instance = SimpleNamespace(env=env, reset=env.reset, attributes=None)
-    game = AtariGame(instance, env_settings("env=pong"), Plan(0), board, 0, finished)
+    game = AtariAdapter(instance, env_settings("env=pong"), EpisodePlan(0), buffers, 0, finished)
     game.begin(0)
     for _ in range(3):
-        board.events.fill(0)
+        buffers.events.fill(0)
         game.step()
-        assert (board.reward[0, 0], board.terminated[0]) == (1, True)
+        assert (buffers.reward[0, 0], buffers.terminated[0]) == (1, True)
     assert [(each.score, each.length) for each in finished] == [(21, 3)]

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from rlctl.envs.backends import adapters
-from rlctl.envs.backends.single import GymnasiumEnvs
-from rlctl.envs.episode_plan import Plan
+from rlctl.envs.backends.single import SingleEnvs
+from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.making import make_env
 from rlctl.envs.probe import probe
 from rlctl.errors import UsageError
@@ -64,7 +64,7 @@ def test_a_frameskip_that_agrees_with_the_settings_is_taken(overrides, frames):
 def test_obs_type_decides_what_is_seen(obs_type, shape):
     with opened("env=pong", f"env.kwargs.obs_type={obs_type}") as envs:
         envs.step()
-        (observation,) = envs.board.observations[0]
+        (observation,) = envs.buffers.observations[0]
         assert observation.shape == shape and observation.any()
 
 
@@ -137,6 +137,6 @@ def test_evaluation_caps_only_a_game_with_no_frame_limit(monkeypatch, limit, len
     """A greedy policy that never serves would play Breakout for ever."""
     monkeypatch.setattr(adapters, "EVALUATION_CAP", 5)
     settings = env_settings("env=breakout", "env.num_envs=1", f"{LIMIT}={limit}")
-    with closing(GymnasiumEnvs(settings, probe(settings), Plan(0, episodes=1), 1)) as envs:
+    with closing(SingleEnvs(settings, probe(settings), EpisodePlan(0, episodes=1), 1)) as envs:
         envs.begin()
         assert [each.length for _ in range(15) for each in envs.step()] == [length]

@@ -22,8 +22,8 @@ def test_a_time_limit_is_no_termination():
     with opened("env=Pendulum-v1", "env.backend=envpool", "env.max_steps=5") as envs:
         for _ in range(2):
             assert [each.length for _ in range(5) for each in envs.step()] == [5]
-            assert not envs.board.terminated[0] and not envs.board.active[0]
-            assert not envs.step() and envs.board.first[0]
+            assert not envs.buffers.terminated[0] and not envs.buffers.valid[0]
+            assert not envs.step() and envs.buffers.first[0]
 
 
 @pytest.mark.parametrize(

@@ -31,7 +31,7 @@ def test_a_reward_stream_counts_by_its_weight_and_not_in_the_return(weight, acti
 
 def test_each_stream_has_its_own_discount_and_value():
     streams = ("env.streams.reward.gamma=0.5", "env.streams.tick={gamma:0.8}")
-    learner = make_learner(*tiny("Counter", pace=0), *QUICK, *streams, "algo.gae_lambda=1")
+    learner = make_learner(*tiny("Counter", rate_scale=0), *QUICK, *streams, "algo.gae_lambda=1")
     for _ in range(15):
         learner.collect()
         learner.learn()
@@ -62,11 +62,11 @@ def test_repeated_actions_solve_what_needs_a_steady_hand():
 def test_stack_repeat_and_time_limit_work_together():
     settings = ("env.stack=3", "env.action_repeat=2", "env.max_steps=5")
     with opened(*tiny("Counter"), *settings) as envs:
-        board, seen, finished = envs.board, [], []
+        buffers, seen, finished = envs.buffers, [], []
         for _ in range(4):
             finished += envs.step()
-            seen.append((board.observations[0].ravel().tolist(), board.reward[0, 0]))
-            assert not board.terminated[0]
+            seen.append((buffers.observations[0].ravel().tolist(), buffers.reward[0, 0]))
+            assert not buffers.terminated[0]
     assert seen == [([0, 0, 2], 2), ([0, 2, 4], 2), ([2, 4, 5], 1), ([0, 0, 0], 0)]
     assert [(episode.score, episode.length) for episode in finished] == [(5, 3)]
 
@@ -92,7 +92,7 @@ def test_agents_join_and_leave_and_their_returns_are_their_own(tidy):
 
 def test_only_a_truncated_agent_has_a_future():
     with opened(*tiny("Relay")) as envs:
-        ends = [(e.slot, envs.board.terminated[e.slot]) for _ in range(5) for e in envs.step()]
+        ends = [(e.slot, envs.buffers.terminated[e.slot]) for _ in range(5) for e in envs.step()]
     assert ends == [(0, True), (1, True), (2, False)]
 
 

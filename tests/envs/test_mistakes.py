@@ -38,10 +38,10 @@ def test_what_cannot_be_trained_is_refused_with_a_remedy(env, message):
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        ("reward", "copy 0 gave reward = nan"),
-        ("observation", r"copy 0 gave obs\[0\] = inf"),
-        ("stream", "copy 0 gave bonus = nan"),
-        ("pair", r"in copy 0, the reward must be one number, not \[1.0, 2.0\]"),
+        ("reward", "env 0 gave reward = nan"),
+        ("observation", r"env 0 gave obs\[0\] = inf"),
+        ("stream", "env 0 gave bonus = nan"),
+        ("pair", r"in env 0, the reward must be one number, not \[1.0, 2.0\]"),
     ],
 )
 def test_a_bad_number_stops_the_run_naming_env_step_and_field(fault, message, tmp_path):

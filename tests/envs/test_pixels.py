@@ -71,11 +71,11 @@ def test_what_cannot_fit_is_refused_before_a_folder_is_made(settings, message, t
 
 def test_a_containers_limits_count(tmp_path, monkeypatch):
     monkeypatch.setattr(machine, "CGROUP", tmp_path)
-    cores, memory = machine.cores(), machine.memory()
+    cores, memory = machine.cores(), machine.ram()
     for limits, expected in [
         (("max 100000", "max"), (cores, memory)),
         (("50000 100000", "4096"), (1, 4096)),
     ]:
         (tmp_path / "cpu.max").write_text(limits[0])
         (tmp_path / "memory.max").write_text(limits[1])
-        assert (machine.cores(), machine.memory()) == expected
+        assert (machine.cores(), machine.ram()) == expected

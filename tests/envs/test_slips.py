@@ -30,7 +30,7 @@ class Slips(gymnasium.Env):
 
 def test_each_copy_gets_its_own_arguments():
     with opened(HERE, "env.kwargs.doors=[0,1]", "env.num_envs=2") as envs:
-        first, second = (game.env for game in envs.group.games)
+        first, second = (game.env for game in envs.local_envs.adapters)
         first.doors.reverse()
         assert second.doors == [0, 1]
 

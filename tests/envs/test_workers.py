@@ -36,8 +36,8 @@ def test_auto_takes_the_further_cores_but_leaves_the_trainer_a_copy(copies, work
     [
         (0, "raise", ZeroDivisionError, "the arm fell off"),
         (1, "raise", RlctlError, r"(?s)tiny\.py.*ZeroDivisionError: the arm fell off"),
-        (1, "die", RlctlError, "copies 4 to 7 died with exit code 3"),
-        (1, "pair", RlctlError, "at step 320: in copy 4, the reward must be one number"),
+        (1, "die", RlctlError, "envs 4 to 7 died with exit code 3"),
+        (1, "pair", RlctlError, "at step 320: in env 4, the reward must be one number"),
     ],
 )
 def test_a_failure_is_passed_on_and_the_last_iteration_saved(

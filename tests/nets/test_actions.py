@@ -37,8 +37,11 @@ def codec_for(space):
     return ActionCodec(describe(Discrete(2), space, 1, []).actions)
 
 
-def decoded(space, *reals):
-    action = Action(torch.tensor(reals)[:, None], torch.zeros(len(reals), 0, dtype=torch.int64))
+def decoded(space, *continuous_size):
+    action = Action(
+        torch.tensor(continuous_size)[:, None],
+        torch.zeros(len(continuous_size), 0, dtype=torch.int64),
+    )
     return codec_for(space).decode(action)[0].flatten().tolist()
 
 
@@ -47,7 +50,7 @@ def decoded(space, *reals):
 def test_every_action_is_in_its_space_and_survives_a_round_trip(space, spread):
     spaces, generator = describe(Discrete(2), space, 1, []), np.random.default_rng(0)
     codec = ActionCodec(spaces.actions)
-    real = generator.uniform(-spread, spread, (8, spaces.reals)).astype(np.float32)
+    real = generator.uniform(-spread, spread, (8, spaces.continuous_size)).astype(np.float32)
     choice = (generator.random((8, len(spaces.branches))) * spaces.branches).astype(np.int64)
     values = codec.decode(Action(torch.from_numpy(real), torch.from_numpy(choice)))
     for row in range(8):

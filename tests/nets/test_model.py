@@ -7,7 +7,7 @@ from torch.distributions import Categorical, Normal
 from rlctl.nets import encoders
 from rlctl.nets.distributions import Distribution, Noise
 from rlctl.nets.layers import Dense, Lstm, initialise
-from rlctl.nets.normalisers import ValueScale
+from rlctl.nets.normalisers import PopArt
 
 
 @pytest.fixture(autouse=True)
@@ -25,20 +25,20 @@ def test_a_mixed_masked_distribution_matches_torch():
     action = ours.act(Noise(torch.randn(6, 2), torch.randn(6, 10)))
 
     log_prob = sum(
-        each.log_prob(choice) for each, choice in zip(branches, action.choice.T, strict=True)
+        each.log_prob(choice) for each, choice in zip(branches, action.discrete.T, strict=True)
     )
     torch.testing.assert_close(
-        ours.log_prob(action), log_prob + normal.log_prob(action.real).sum(1)
+        ours.log_prob(action), log_prob + normal.log_prob(action.continuous).sum(1)
     )
     entropy = sum(each.entropy() for each in branches) + normal.entropy().sum(1)
     torch.testing.assert_close(ours.entropy(), entropy)
-    assert ours.act(None).choice.T.tolist() == [each.mode.tolist() for each in branches]
+    assert ours.act(None).discrete.T.tolist() == [each.mode.tolist() for each in branches]
 
 
 def test_gumbel_noise_samples_the_probabilities():
     logits, nothing = torch.tensor([0.1, 0.6, 0.3]).log().expand(20_000, 3), torch.zeros(20_000, 0)
     noise = Noise(nothing, -torch.empty(20_000, 3).exponential_().log())
-    choices = Distribution(nothing, nothing, logits, None, [3]).act(noise).choice
+    choices = Distribution(nothing, nothing, logits, None, [3]).act(noise).discrete
     assert (choices.flatten().bincount() / 20_000).tolist() == pytest.approx(
         [0.1, 0.6, 0.3], abs=0.01
     )
@@ -63,7 +63,7 @@ def test_the_lstm_matches_torch_and_forgets_at_an_episodes_start():
 
 
 def test_rescaling_values_keeps_the_raw_outputs():
-    scale, head, x, valid = ValueScale(2), Dense(3, 6), torch.randn(4, 3), torch.ones(500) > 0
+    scale, head, x, valid = PopArt(2), Dense(3, 6), torch.randn(4, 3), torch.ones(500) > 0
     scale.update(torch.randn(500, 2), torch.zeros(2), valid, head)
     initialise(head)
 

@@ -89,7 +89,7 @@ def test_an_action_is_scaled_to_wide_bounds(top, dtype):
 
 
 def test_a_network_too_large_to_train_is_refused_before_it_takes_memory(monkeypatch):
-    monkeypatch.setattr("rlctl.machine.memory", lambda: 2**28)
+    monkeypatch.setattr("rlctl.machine.ram", lambda: 2**28)
     for size in ("network.hidden=[2048,2048]", "network.memory=1024"):
         with pytest.raises(rlctl.errors.UsageError, match=r"would take .* Lower network\.hidden"):
             train(size, "steps=1", "env.num_envs=1", "algo.horizon=1", "algo.epochs=1")

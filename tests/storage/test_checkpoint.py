@@ -100,7 +100,7 @@ def test_a_resumed_run_keeps_what_auto_came_to_when_a_rule_changes(monkeypatch):
 
 def test_nan_is_never_written(data):
     saved, before = checkpoint.read(FILE), FILE.read_bytes()
-    saved.training.learner["collector"]["drift"] = np.array([np.nan])
+    saved.training.learner["collector"]["correlated_noise"] = np.array([np.nan])
     with pytest.raises(RlctlError, match="NaN"):
         checkpoint.write(FILE, saved)
     assert FILE.read_bytes() == before

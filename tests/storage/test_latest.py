@@ -9,7 +9,7 @@ import pytest
 
 from rlctl.errors import Stopped
 from rlctl.storage.folder import RunFolder
-from rlctl.training.periodic_evaluation import Monitor
+from rlctl.training.periodic_evaluation import PeriodicEvaluation
 from tests.cli.commands import rlctl
 from tests.support import resume, train
 from tests.training.tiny import WALK, differences, saved_steps, stopped
@@ -67,7 +67,7 @@ def test_times_add_up_after_a_stop_during_evaluation(monkeypatch):
         signal.raise_signal(signal.SIGINT)
 
     with monkeypatch.context() as patch, pytest.raises(Stopped):
-        patch.setattr(Monitor, "evaluate", interrupted)
+        patch.setattr(PeriodicEvaluation, "evaluate", interrupted)
         train(*WALK, "algo.horizon=500", "eval.every=1", "eval.episodes=1", "checkpoint.path=run")
     (row,) = map(json.loads, (resume(Path("run")) / "metrics.jsonl").read_text().splitlines())
     parts = [value for key, value in row.items() if key.endswith("_seconds")]

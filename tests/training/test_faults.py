@@ -35,8 +35,8 @@ def limit_files_to(size):
         ("SIGINT", Stopped, "^2$"),
         ("SIGTERM", Stopped, "^15$"),
         ("raise", ValueError, "the cable snapped"),
-        ("bad_observation", RlctlError, r"Walk, at step 40: copy 0 gave obs\[0\] = nan"),
-        ("bad_reward", RlctlError, "Walk, at step 40: copy 0 gave reward = inf"),
+        ("bad_observation", RlctlError, r"Walk, at step 40: env 0 gave obs\[0\] = nan"),
+        ("bad_reward", RlctlError, "Walk, at step 40: env 0 gave reward = inf"),
     ],
 )
 def test_a_stop_in_mid_rollout_saves_the_last_whole_iteration(fault, kind, message):

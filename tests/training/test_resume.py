@@ -15,7 +15,7 @@ from rlctl.envs.backends import single
 from rlctl.errors import UsageError
 from rlctl.storage import checkpoint
 from rlctl.storage.folder import RunFolder
-from rlctl.training.periodic_evaluation import Monitor
+from rlctl.training.periodic_evaluation import PeriodicEvaluation
 from tests.support import ROOT, Notices, metrics, resume, same_weights, train
 from tests.training.tiny import (
     ENVS,
@@ -198,7 +198,9 @@ def test_evaluation_does_not_change_training():
 def test_the_best_checkpoint_has_the_best_evaluation_across_a_resume(monkeypatch):
     scores = iter([1.0, 2.0, 9.0, 3.0, 4.0, 8.0, 7.0])
     monkeypatch.setattr(
-        Monitor, "evaluate", lambda _: [Evaluation([next(scores)], [1], 0, "greedy", 0, 1)]
+        PeriodicEvaluation,
+        "evaluate",
+        lambda _: [Evaluation([next(scores)], [1], 0, "greedy", 0, 1)],
     )
     run = stopped(*WALK, "eval.every=1", "checkpoint.keep=1", after=5)
     resume(run)

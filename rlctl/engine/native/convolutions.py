@@ -9,14 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rlctl.engine.native.kernel_calls import Launch, copying, merged, reducing
+from rlctl.engine.native.kernel_calls import KernelCall, copying, merged, reducing
 from rlctl.engine.native.kernels import Axis, Matmul
 
 MOST_GROUPS = 16  # of images, whose weight gradients are summed apart so that threads can share
 
 
-def lower(name: str, args: list[Any], results: list[Any]) -> list[Launch] | None:
-    """None unless it is a plain, unpadded convolution of float32 images with channels last."""
+def lower(name: str, args: list[Any], results: list[Any]) -> list[KernelCall] | None:
+    """The kernel calls for a plain, unpadded, float32, channels-last convolution, or else None."""
     grad = args.pop(0) if name == "convolution_backward" else None
     image, weight, bias, stride, padding, dilation, transposed, _, groups = args[:9]
     tensors = [each for each in (grad, image, weight, *results[:2]) if each is not None]
@@ -33,7 +33,7 @@ def lower(name: str, args: list[Any], results: list[Any]) -> list[Launch] | None
 
 def _forward(
     output: Tensor, image: Tensor, weight: Tensor, bias: Tensor | None, stride: list[int]
-) -> list[Launch]:
+) -> list[KernelCall]:
     filters = _filters(weight).permute(1, 2, 0)
     adjacent = weight.new_empty(filters.shape)
     start = (weight.new_zeros(len(weight)) if bias is None else bias, "o")
@@ -44,45 +44,45 @@ def _forward(
 
 def _backward(
     results: list[Any], grad: Tensor, image: Tensor, weight: Tensor, stride: list[int]
-) -> list[Launch]:
+) -> list[KernelCall]:
     """Fills the gradients of the image, the weight and the bias, where they are wanted."""
     for_image, for_weight, for_bias = results
-    launches, zero = [], grad.new_zeros(())
+    kernel_calls, zero = [], grad.new_zeros(())
     if for_image is not None:
         sums = (_windows(for_image, weight, stride), "byxrn")
         operands = (grad, "boyx"), (_filters(weight), "orn")
-        launches += [copying(for_image, zero), _product(",b,yxr,n,o", sums, *operands, sums)]
+        kernel_calls += [copying(for_image, zero), _product(",b,yxr,n,o", sums, *operands, sums)]
     if for_weight is not None:
         groups = max(n for n in range(1, MOST_GROUPS + 1) if len(image) % n == 0)
         windows = _windows(image, weight, stride).unflatten(0, (groups, -1))
         operands = (windows, "gbyxrn"), (grad.unflatten(0, (groups, -1)), "gboyx")
         shape = (*windows.shape[-2:], len(weight))
         partial, total = grad.new_empty(groups, *shape), grad.new_empty(1, *shape)
-        launches += [
+        kernel_calls += [
             copying(partial, zero),
             _product("gb,n,r,o,yx", (partial, "grno"), *operands, (partial, "grno")),
             reducing("sum", total, partial),
             copying(_filters(for_weight), total[0].permute(2, 0, 1)),
         ]
     if for_bias is not None:
-        launches.append(reducing("sum", for_bias.view(1, -1, 1, 1), grad))
-    return launches
+        kernel_calls.append(reducing("sum", for_bias.view(1, -1, 1, 1), grad))
+    return kernel_calls
 
 
 def _filters(weight: Tensor) -> Tensor:
-    """[o, r, n]"""
+    """A view of the weight as [o, r, n]."""
     return weight.permute(0, 2, 3, 1).view(len(weight), weight.shape[2], -1)
 
 
 def _windows(image: Tensor, weight: Tensor, stride: list[int]) -> Tensor:
-    """[b, y, x, r, n]"""
+    """A view of the image's sliding windows as [b, y, x, r, n]."""
     (_, channels, height, width), down, across = weight.shape, stride[0], stride[-1]
     rows = image.permute(0, 2, 3, 1).view(len(image), image.shape[2], -1)
     return rows.unfold(1, height, down).unfold(2, width * channels, across * channels)
 
 
-def _product(order: str, *operands: tuple[Tensor, str]) -> Launch:
-    """`order` names Matmul's five kinds of loop. Each operand comes with the names of its axes."""
+def _product(order: str, *operands: tuple[Tensor, str]) -> KernelCall:
+    """A Matmul over named axes. `order` lists them for its five kinds of loop."""
     sizes = {name: size for t, names in operands for name, size in zip(names, t.shape, strict=True)}
 
     def axis(name: str) -> Axis:
@@ -91,4 +91,4 @@ def _product(order: str, *operands: tuple[Tensor, str]) -> Launch:
 
     outer, (rows,), inner, (columns,), depth = ([*map(axis, kind)] for kind in order.split(","))
     kernel = Matmul(rows, columns, merged(depth), tuple(outer), merged(inner))
-    return Launch(kernel, [tensor for tensor, _ in operands])
+    return KernelCall(kernel, [tensor for tensor, _ in operands])

@@ -54,7 +54,7 @@ def compile_kernels(kernels: Sequence[Kernel]) -> None:
 
 
 def address(kernel: Kernel) -> int:
-    """Compiling many at once is quicker, so call `compile_kernels` first."""
+    """The kernel's address. Call `compile_kernels` first, which is quicker for many."""
     if kernel not in _addresses:
         compile_kernels([kernel])
     return _addresses[kernel]

@@ -18,32 +18,32 @@ KINDS = {
 }
 
 
-class Launch(NamedTuple):
+class KernelCall(NamedTuple):
     kernel: Kernel
     tensors: list[Tensor]
 
 
-def mapping(formula: str, dtype: torch.dtype, output: Tensor, inputs: list[Tensor]) -> Launch:
+def mapping(formula: str, dtype: torch.dtype, output: Tensor, inputs: list[Tensor]) -> KernelCall:
     tensors = [output, *(tensor.expand(output.shape) for tensor in inputs)]
     return stepping([Step(formula, KINDS[dtype], tuple(range(1, len(tensors))))], tensors)
 
 
-def stepping(steps: Sequence[Step], tensors: list[Tensor]) -> Launch:
+def stepping(steps: Sequence[Step], tensors: list[Tensor]) -> KernelCall:
     kinds = tuple(KINDS[tensor.dtype] for tensor in tensors)
-    return Launch(Map(tuple(steps), kinds, loops(tensors)), tensors)
+    return KernelCall(Map(tuple(steps), kinds, loops(tensors)), tensors)
 
 
-def copying(output: Tensor, source: Tensor) -> Launch:
+def copying(output: Tensor, source: Tensor) -> KernelCall:
     return mapping("copy", output.dtype, output, [source])
 
 
-def reducing(reduction: str, output: Tensor, source: Tensor) -> Launch:
+def reducing(reduction: str, output: Tensor, source: Tensor) -> KernelCall:
     """Folds the axes in which `output` has size 1."""
     tensors, dims = [output.expand(source.shape), source], range(source.ndim)
     kept = loops(tensors, (dim for dim in dims if output.shape[dim] > 1))
     reduced = loops(tensors, (dim for dim in dims if output.shape[dim] == 1))
     kinds = (KINDS[output.dtype], KINDS[source.dtype])
-    return Launch(Fold(reduction, kinds, kept, reduced), tensors)
+    return KernelCall(Fold(reduction, kinds, kept, reduced), tensors)
 
 
 def merged(axes: Iterable[Axis]) -> tuple[Axis, ...]:

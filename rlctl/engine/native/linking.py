@@ -1,4 +1,4 @@
-"""Joins launches into one foreign call.
+"""Joins kernel calls into one foreign call.
 
 A table is a count of rows, a word of state, then rows of two addresses: a kernel's, and that of its
 pointers. The state is a counter in a table that threads share, and otherwise the address of the
@@ -15,11 +15,11 @@ from torch import Tensor
 
 from rlctl.engine.native import jit, threads
 from rlctl.engine.native.ir import Function, Value
-from rlctl.engine.native.kernel_calls import Launch
+from rlctl.engine.native.kernel_calls import KernelCall
 from rlctl.engine.native.kernels import CopyRows, Kernel
 
 
-def link(launches: Sequence[Launch]) -> Callable[[], None]:
+def link(kernel_calls: Sequence[KernelCall]) -> Callable[[], None]:
     """A function that runs the launches in order. The caller keeps their tensors alive."""
     tables: list[Tensor] = []
     fault = ctypes.c_int64(0)
@@ -36,8 +36,13 @@ def link(launches: Sequence[Launch]) -> Callable[[], None]:
         return stored(numbers)
 
     openmp = threads.openmp() if torch.get_num_threads() > 1 else None
-    plan = [(launch, threads.parts(launch.kernel) if openmp else []) for launch in launches]
-    jit.compile_kernels([InTurn(), *(launch.kernel for launch, parts in plan if not parts)])
+    plan = [
+        (kernel_call, threads.parts(kernel_call.kernel) if openmp else [])
+        for kernel_call in kernel_calls
+    ]
+    jit.compile_kernels(
+        [InTurn(), *(kernel_call.kernel for kernel_call, parts in plan if not parts)]
+    )
     rows: list[tuple[Kernel, list[int]]] = []
     for (kernel, tensors), parts in plan:
         pointers = [tensor.data_ptr() for tensor in tensors]

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from rlctl.engine.native import convolutions
 from rlctl.engine.native.formulas import FORMULAS, REDUCTIONS
-from rlctl.engine.native.kernel_calls import KINDS, Launch, copying, mapping, reducing
+from rlctl.engine.native.kernel_calls import KINDS, KernelCall, copying, mapping, reducing
 from rlctl.engine.native.kernels import Axis, CopyRows, Kernel, Matmul, SparseMatmul
-from rlctl.engine.recording import LITERAL, Call, memory_of, view_of
+from rlctl.engine.recording import LITERAL, Call, storage_of, view_of
 
 COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 LOGICAL = {"logical_and", "logical_or", "logical_not"}
@@ -30,19 +30,19 @@ class Known:
     copies: dict[tuple[int, ...], Tensor] = field(default_factory=dict)
 
 
-def lower_all(calls: Sequence[Call]) -> list[Launch | Call]:
-    """Calls stay as they are where no kernel fits."""
+def lower_all(calls: Sequence[Call]) -> list[KernelCall | Call]:
+    """Replaces each call by kernel calls, and keeps those that no kernel fits."""
     known: dict[int, Known] = defaultdict(Known)
-    lowered: list[Launch | Call] = []
+    lowered: list[KernelCall | Call] = []
     for call in calls:
-        launches = _lower(call, known)
-        lowered += [call] if launches is None else launches
+        kernel_calls = _lower(call, known)
+        lowered += [call] if kernel_calls is None else kernel_calls
         from_bools = call.name == "_to_copy" and call.args[0].dtype == torch.bool
-        known.update({memory_of(tensor): Known(from_bools) for tensor in call.writes})
+        known.update({storage_of(tensor): Known(from_bools) for tensor in call.writes})
     return lowered
 
 
-def _lower(call: Call, known: dict[int, Known]) -> list[Launch] | None:
+def _lower(call: Call, known: dict[int, Known]) -> list[KernelCall] | None:
     if not _suits_kernels(call):
         return None
     name, output, args = call.name.removesuffix("_"), call.writes[0], _arguments(call)
@@ -121,7 +121,7 @@ def _as_tensor(value: Any, dtype: torch.dtype) -> Tensor:
     return torch.tensor(value, dtype=widest).to(dtype)
 
 
-def _elementwise(name: str, output: Tensor, args: list[Any]) -> list[Launch] | None:
+def _elementwise(name: str, output: Tensor, args: list[Any]) -> list[KernelCall] | None:
     if len(args) != FORMULAS[name].__code__.co_argcount:  # another overload, like floor division
         return None
     if any(arg is None for arg in args):
@@ -154,7 +154,7 @@ def _fits(value: Any, dtype: torch.dtype) -> bool:
     return isinstance(value, int) and torch.iinfo(dtype).min <= value <= torch.iinfo(dtype).max
 
 
-def _reduce(name: str, output: Tensor, source: Tensor, dims: Any = None) -> list[Launch] | None:
+def _reduce(name: str, output: Tensor, source: Tensor, dims: Any = None) -> list[KernelCall] | None:
     if output.dtype not in (torch.float32, torch.float64, torch.int64) or not source.numel():
         return None
     folded = {dim % max(source.ndim, 1) for dim in dims} if dims else set(range(source.ndim))
@@ -166,28 +166,28 @@ def _reduce(name: str, output: Tensor, source: Tensor, dims: Any = None) -> list
     return [reducing(name, output.view(shape), source)]
 
 
-def _matmul(output: Tensor, call: Call, known: dict[int, Known]) -> list[Launch] | None:
+def _matmul(output: Tensor, call: Call, known: dict[int, Known]) -> list[KernelCall] | None:
     *biases, left, right = call.args
     plain = output.dtype == torch.float32 and not call.kwargs and not call.changed
     wide = any(
         size >= 128 and step == 1 for size, step in zip(left.shape, left.stride(), strict=True)
     )
-    sparse = wide and known[memory_of(left)].from_bools
+    sparse = wide and known[storage_of(left)].from_bools
     large = right.numel() > 2**17 or (min(right.shape) > 16 and len(left) * right.numel() > 2**21)
     if not plain or (large and not sparse):  # past the cache's size, BLAS's blocking wins
         return None
-    launches = []
+    kernel_calls = []
 
     def with_adjacent_columns(matrix: Tensor) -> Tensor:
         if matrix.stride(1) == 1 or matrix.shape[1] == 1:
             return matrix
         copies, view = (
-            known[memory_of(matrix)].copies,
+            known[storage_of(matrix)].copies,
             (matrix.data_ptr(), *matrix.shape, *matrix.stride()),
         )
         if view not in copies:
             copies[view] = matrix.new_empty(matrix.shape)
-            launches.append(copying(copies[view], matrix))
+            kernel_calls.append(copying(copies[view], matrix))
         return copies[view]
 
     right = with_adjacent_columns(right)
@@ -199,21 +199,23 @@ def _matmul(output: Tensor, call: Call, known: dict[int, Known]) -> list[Launch]
     depth = Axis(left.shape[1], (0, 4 * left.stride(1), 4 * right.stride(0), 0))
     kernel: Kernel = Matmul(rows, columns, (depth,))
     if sparse:
-        launches.append(copying(output, bias))
+        kernel_calls.append(copying(output, bias))
         outer, inner = (rows, depth) if left.stride(1) == 1 else (depth, rows)
         kernel = SparseMatmul(outer, inner, columns)
-    return [*launches, Launch(kernel, [output, left, right, bias])]
+    return [*kernel_calls, KernelCall(kernel, [output, left, right, bias])]
 
 
 def _copy_rows(
     output: Tensor, source: Tensor, dim: int, index: Tensor, *, scatter: bool
-) -> list[Launch] | None:
+) -> list[KernelCall] | None:
     if dim or index.dtype != torch.int64 or not (output.is_contiguous() and index.is_contiguous()):
         return None
     if not (source.ndim and source.numel() and output.ndim):
         return None
-    launches = [] if source.is_contiguous() else [copying(source.new_empty(source.shape), source)]
-    source = launches[0].tensors[0] if launches else source
+    kernel_calls = (
+        [] if source.is_contiguous() else [copying(source.new_empty(source.shape), source)]
+    )
+    source = kernel_calls[0].tensors[0] if kernel_calls else source
     limit = len(output if scatter else source)
     kernel = CopyRows(index.numel(), source[0].numel() * source.itemsize, scatter, limit)
-    return [*launches, Launch(kernel, [output, source, index])]
+    return [*kernel_calls, KernelCall(kernel, [output, source, index])]

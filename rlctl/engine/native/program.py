@@ -8,11 +8,11 @@ from itertools import groupby
 import torch
 
 from rlctl.engine.native.fusion import fused
-from rlctl.engine.native.kernel_calls import Launch
+from rlctl.engine.native.kernel_calls import KernelCall
 from rlctl.engine.native.linking import link
 from rlctl.engine.native.lowering import is_constant, lower_all
 from rlctl.engine.native.rewrites import REWRITES
-from rlctl.engine.recording import Call, Recording, memory_of, outputs_of, record, tensors_in
+from rlctl.engine.recording import Call, Recording, outputs_of, record, storage_of, tensors_in
 
 
 class Program:
@@ -36,14 +36,14 @@ class Program:
         return {each.name for each in self.plan if isinstance(each, Call)}
 
 
-def steps_for(plan: list[Launch | Call]) -> list[Callable[[], object]]:
-    """One foreign call for each run of launches, and one call of torch for all else."""
+def steps_for(plan: list[KernelCall | Call]) -> list[Callable[[], object]]:
+    """One foreign call for each run of kernel calls, and one call of torch for all else."""
     steps: list[Callable[[], object]] = []
     for _, group in groupby(plan, key=type):
         run = list(group)
         steps += [_torch_step(each) for each in run if isinstance(each, Call)]
-        if launches := [each for each in run if isinstance(each, Launch)]:
-            steps.append(link(launches))
+        if kernel_calls := [each for each in run if isinstance(each, KernelCall)]:
+            steps.append(link(kernel_calls))
     return steps
 
 
@@ -61,28 +61,28 @@ def _torch_step(call: Call) -> Callable[[], object]:
 
 
 def _temporaries(calls: list[Call]) -> set[int]:
-    return {memory_of(t) for call in calls for t in tensors_in(call.results) if t.numel()}
+    return {storage_of(t) for call in calls for t in tensors_in(call.results) if t.numel()}
 
 
 def _without_dead_calls(calls: list[Call]) -> list[Call]:
     """Keeps the calls that lead to a write outside the function, and those that only check."""
     unread, kept = _temporaries(calls), []
     for call in reversed(calls):
-        needed = any(tensor.numel() and memory_of(tensor) not in unread for tensor in call.writes)
+        needed = any(tensor.numel() and storage_of(tensor) not in unread for tensor in call.writes)
         if needed or not call.writes:
-            unread -= set(map(memory_of, call.reads))
+            unread -= set(map(storage_of, call.reads))
             kept.append(call)
     return kept[::-1]
 
 
 def _without_constants(calls: list[Call]) -> list[Call]:
     """Drops the calls whose results can never differ from the recorded ones."""
-    changed = {memory_of(tensor) for call in calls for tensor in call.changed}
+    changed = {storage_of(tensor) for call in calls for tensor in call.changed}
     constants: set[int] = set()
     kept = []
     for call in calls:
-        writes = set(map(memory_of, call.writes))
-        reads = {memory_of(tensor) for tensor in call.reads if tensor.numel()}
+        writes = set(map(storage_of, call.writes))
+        reads = {storage_of(tensor) for tensor in call.reads if tensor.numel()}
         if writes & changed or not (is_constant(call) or constants >= reads):
             kept.append(call)
         else:
@@ -90,9 +90,9 @@ def _without_constants(calls: list[Call]) -> list[Call]:
     return kept
 
 
-def _reuse_memory(plan: list[Launch | Call], temporaries: set[int]) -> None:
+def _reuse_memory(plan: list[KernelCall | Call], temporaries: set[int]) -> None:
     """Moves each temporary into the memory of one that is finished with, to stay in the cache."""
-    uses = [[(memory_of(t), t) for t in each.tensors] for each in plan]
+    uses = [[(storage_of(t), t) for t in each.tensors] for each in plan]
     last_use = {memory: index for index, used in enumerate(uses) for memory, _ in used}
     homes: dict[int, torch.UntypedStorage] = {}
     free: dict[int, list[torch.UntypedStorage]] = defaultdict(list)

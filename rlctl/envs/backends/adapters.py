@@ -1,4 +1,4 @@
-"""Plays one env's episodes, one after another, on its slots of the board."""
+"""Adapters that play one Gymnasium or PettingZoo env's episodes on its slots."""
 
 import sys
 from abc import ABC, abstractmethod
@@ -10,11 +10,11 @@ from gymnasium.wrappers import TimeLimit
 from rlctl import imports
 from rlctl.envs.attributes import Changes
 from rlctl.envs.backends import atari
-from rlctl.envs.backends.agent import Seat, mask_method
-from rlctl.envs.buffers import Board
-from rlctl.envs.episode_plan import SEEDS, Plan
+from rlctl.envs.backends.agent import Agent, mask_method
+from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.episode_plan import SEEDS, EpisodePlan
 from rlctl.envs.instance import Instance
-from rlctl.envs.making import is_team
+from rlctl.envs.making import is_pettingzoo
 from rlctl.envs.protocol import Episode
 from rlctl.envs.settings import EnvSettings
 from rlctl.schema import Plain, Whole
@@ -26,27 +26,29 @@ SHORTEST_ANCHOR_GAP, LONGEST_ANCHOR_GAP = 64, 2000  # in ticks
 class Anchor(Plain, frozen=True):
     """The start of an episode, with the env's attributes just before it. A replay begins here."""
 
-    copy: Whole
+    env_index: Whole
     tick: Whole
     episode: Whole
     changes: Changes | None  # None for a new env
 
 
-class Game(ABC):
+class Adapter(ABC):
+    """Steps one env, and starts its next episode when one ends."""
+
     def __init__(
         self,
         instance: Instance,
         settings: EnvSettings,
-        plan: Plan,
-        board: Board,
-        copy: int,
+        plan: EpisodePlan,
+        buffers: StepBuffers,
+        env_index: int,
         reply: list[Episode | Anchor],
     ) -> None:
-        self.instance, self.plan, self.board, self.copy = instance, plan, board, copy
+        self.instance, self.plan, self.buffers, self.env_index = instance, plan, buffers, env_index
         self.reply = reply
         self.training = plan.episodes is None
-        slots = range(copy * board.spaces.agents, (copy + 1) * board.spaces.agents)
-        self.seats = [Seat(board, slot, list(settings.all_streams), reply) for slot in slots]
+        slots = range(env_index * buffers.spaces.agents, (env_index + 1) * buffers.spaces.agents)
+        self.agents = [Agent(buffers, slot, list(settings.all_streams), reply) for slot in slots]
         self.repeats = range(1 if settings.is_atari else settings.repeats)  # ALE repeats by itself
         guided = self.training and settings.heuristic
         self.heuristic = imports.load(guided) if guided else None
@@ -65,15 +67,15 @@ class Game(ABC):
 
     def begin(self, number: int) -> None:
         """Starts the episode of that number. It follows from its seed and the env's attributes."""
-        tick = int(self.board.tick[0])
-        self.board.episode[self.copy], self.board.began[self.copy] = number, tick
-        seed = self.plan.seed_for(self.copy, self.board.envs, number)
+        tick = int(self.buffers.tick[0])
+        self.buffers.episode[self.env_index], self.buffers.began[self.env_index] = number, tick
+        seed = self.plan.seed_for(self.env_index, self.buffers.num_envs, number)
         self.over, self.elapsed = seed is None, 0
         if seed is None:
             return
-        for seat in self.seats:
-            self.board.active[seat.slot] = False
-            seat.heuristic = self.heuristic if seed < self.heuristic_seeds else None
+        for agent in self.agents:
+            self.buffers.valid[agent.slot] = False
+            agent.heuristic = self.heuristic if seed < self.heuristic_seeds else None
         if self.training and tick >= self.next_anchor:
             self._reset_with_anchor(seed, tick, number)
         else:
@@ -86,7 +88,7 @@ class Game(ABC):
         self.reset(seed)
         attributes = self.instance.attributes
         if attributes and attributes.holders:
-            self.reply.append(Anchor(self.copy, tick, number, changes))
+            self.reply.append(Anchor(self.env_index, tick, number, changes))
             gap = max(SHORTEST_ANCHOR_GAP, 2 * attributes.items)
             self.next_anchor = tick + min(gap, LONGEST_ANCHOR_GAP)
         else:
@@ -98,11 +100,12 @@ class Game(ABC):
         self.begin(number)
 
     def restore(self, changes: Changes) -> None:
-        first_seed = self.plan.seed_for(self.copy, self.board.envs, 0) if self.training else 0
-        self.instance.restore(changes, first_seed or 0)
+        """Sets the env's attributes. A new env is first reset as at the start of the run."""
+        first_seed = self.plan.seed_for(self.env_index, self.buffers.num_envs, 0)
+        self.instance.restore(changes, first_seed if self.training and first_seed else 0)
 
     def begin_next(self) -> None:
-        self.begin(int(self.board.episode[self.copy]) + 1)
+        self.begin(int(self.buffers.episode[self.env_index]) + 1)
 
     @abstractmethod
     def reset(self, seed: int) -> None: ...
@@ -111,110 +114,121 @@ class Game(ABC):
     def step(self) -> None: ...
 
 
-class SoloGame(Game):
+class GymnasiumAdapter(Adapter):
     """A Gymnasium env."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.env_step = self.env.step
 
     def reset(self, seed: int) -> None:
         first = self.instance.reset(seed)
-        if self.board.spaces.mask == "method":
-            self.seats[0].ask_mask = mask_method(self.env)
+        if self.buffers.spaces.mask == "method":
+            self.agents[0].ask_mask = mask_method(self.env)
         self.env_step = self.env.step
         if type(self.env) is TimeLimit and self.env.spec:  # we count steps anyway: skip its call
             self.env_step = self.env.env.step
             self.limit = min(self.limit, self.env.spec.max_episode_steps or self.limit)
-        self.seats[0].join(*first)
+        self.agents[0].reset(*first)
 
     def step(self) -> None:
         if self.over:
             self.begin_next()
             return
-        seat = self.seats[0]
-        action = seat.action()
+        agent = self.agents[0]
+        action = agent.action()
         for _ in self.repeats:
             observation, reward, terminated, truncated, info = self.env_step(action)
-            seat.earn(reward, info)
+            agent.add_reward(reward, info)
             self.elapsed += 1
             if terminated or truncated or self.elapsed >= self.limit:
                 break
         else:
-            seat.show(observation, info)
+            agent.write_observation(observation, info)
             return
-        seat.leave(info, terminated=terminated, cut=self.capped and not (terminated or truncated))
+        agent.end_episode(
+            info, terminated=terminated, cut=self.capped and not (terminated or truncated)
+        )
         if terminated and self.training:
             self.begin_next()
             return
         self.over = True
         if not terminated:
-            seat.show(observation, info, final=True)
+            agent.write_observation(observation, info, final=True)
         elif self.plan.records:
-            seat.show_ending(observation, info)
+            agent.write_ending(observation, info)
 
 
-class AtariGame(SoloGame):
+class AtariAdapter(GymnasiumAdapter):
     """Learning sees clipped rewards, and a lost life as an end. Scores see neither."""
 
     def step(self) -> None:
-        ale, slot = self.env.unwrapped.ale, self.seats[0].slot
+        ale, slot = self.env.unwrapped.ale, self.agents[0].slot
         lives, playing = ale.lives(), not self.over
         super().step()
-        self.board.reward[slot, 0] = max(-1, min(1, self.board.reward[slot, 0]))
-        self.board.terminated[slot] |= playing and ale.lives() < lives
+        self.buffers.reward[slot, 0] = max(-1, min(1, self.buffers.reward[slot, 0]))
+        self.buffers.terminated[slot] |= playing and ale.lives() < lives
 
 
-class TeamGame(Game):
+class PettingZooAdapter(Adapter):
     """A PettingZoo parallel env, whose agents may join and leave."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.agent_called: dict[Any, Agent] = {}
+        self.playing: dict[Any, Agent] = {}
 
     def reset(self, seed: int) -> None:
         observations, infos = self.instance.reset(seed)
-        self.seat_of = dict(zip(self.env.possible_agents, self.seats, strict=True))
-        self.playing: dict[Any, Seat] = {}
+        self.agent_called = dict(zip(self.env.possible_agents, self.agents, strict=True))
+        self.playing = {}
         self._admit(self.env.agents, observations, infos)
 
     def step(self) -> None:
         if self.over:
             self.begin_next()
             return
-        actions = {agent: seat.action() for agent, seat in self.playing.items()}
+        actions = {name: agent.action() for name, agent in self.playing.items()}
         leavers: dict[Any, bool] = {}  # for each: whether its last observation must be valued
         for _ in self.repeats:
             observations, rewards, terminations, truncations, infos = self.env.step(actions)
             self.elapsed += 1
             out_of_time, present = self.elapsed >= self.limit, set(self.env.agents)
-            for agent, seat in list(self.playing.items()):
-                info = infos.get(agent, {})
-                seat.earn(rewards.get(agent, 0.0), info)
-                ended = terminations.get(agent) or truncations.get(agent) or agent not in present
+            for name, agent in list(self.playing.items()):
+                info = infos.get(name, {})
+                agent.add_reward(rewards.get(name, 0.0), info)
+                ended = terminations.get(name) or truncations.get(name) or name not in present
                 if ended or out_of_time:
-                    goes_on = truncations.get(agent, False) if ended else True
-                    leavers[agent] = (
-                        goes_on and not terminations.get(agent) and agent in observations
+                    goes_on = truncations.get(name, False) if ended else True
+                    leavers[name] = goes_on and not terminations.get(name) and name in observations
+                    agent.end_episode(
+                        info, terminated=not leavers[name], cut=self.capped and not ended
                     )
-                    seat.leave(info, terminated=not leavers[agent], cut=self.capped and not ended)
-                    if leavers[agent]:
-                        seat.show(observations[agent], info, final=True)
-                    del self.playing[agent]
+                    if leavers[name]:
+                        agent.write_observation(observations[name], info, final=True)
+                    del self.playing[name]
             if out_of_time or leavers or present != set(actions):
-                break  # a new cast needs new actions
+                break  # other agents need other actions
         # Some envs keep finished agents on their list.
-        cast = [a for a in self.env.agents if not (terminations.get(a) or truncations.get(a))]
-        self.over = out_of_time or not cast
+        live = [a for a in self.env.agents if not (terminations.get(a) or truncations.get(a))]
+        self.over = out_of_time or not live
         if not self.over:
-            self._admit(cast, observations, infos)
+            self._admit(live, observations, infos)
         elif self.training and not any(leavers.values()):
             self.begin_next()
 
-    def _admit(self, cast: list[Any], observations: Any, infos: Any) -> None:
-        for agent in cast:
-            if agent in self.playing:
-                self.playing[agent].show(observations[agent], infos.get(agent, {}))
-            elif agent in observations:
-                seat = self.playing[agent] = self.seat_of[agent]
-                if self.board.spaces.mask == "method":
-                    seat.ask_mask = partial(self.env.action_masks, agent)
-                seat.join(observations[agent], infos.get(agent, {}))
+    def _admit(self, live: list[Any], observations: Any, infos: Any) -> None:
+        for name in live:
+            if name in self.playing:
+                self.playing[name].write_observation(observations[name], infos.get(name, {}))
+            elif name in observations:
+                agent = self.playing[name] = self.agent_called[name]
+                if self.buffers.spaces.mask == "method":
+                    agent.ask_mask = partial(self.env.action_masks, name)
+                agent.reset(observations[name], infos.get(name, {}))
 
 
-def make_game(instance: Instance, settings: EnvSettings, *rest: Any) -> Game:
-    """The kind of game that suits the env. It takes `Game`'s arguments."""
-    kind = TeamGame if is_team(instance.env) else AtariGame if settings.is_atari else SoloGame
-    return kind(instance, settings, *rest)
+def adapter_for(env: Any, settings: EnvSettings) -> type[Adapter]:
+    if is_pettingzoo(env):
+        return PettingZooAdapter
+    return AtariAdapter if settings.is_atari else GymnasiumAdapter

@@ -1,4 +1,4 @@
-"""One agent's place on the board: what it sees, earns and does."""
+"""Writes one agent's observations and rewards to its slot, and reads its actions."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rlctl.envs.buffers import Board
+from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.protocol import Episode
 from rlctl.envs.spaces import MASK_KEY, Array, Leaf, action_at
 from rlctl.envs.values import EnvMistake, as_reward, info_entry, info_numbers
@@ -22,39 +22,44 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
     return method if callable(method) else None
 
 
-class Seat:
-    def __init__(self, board: Board, slot: int, streams: list[str], finished: list[Any]):
-        self.board, self.spaces, self.slot, self.finished = board, board.spaces, slot, finished
-        self.view = View(board, slot)
+class Agent:
+    def __init__(self, buffers: StepBuffers, slot: int, streams: list[str], finished: list[Any]):
+        self.buffers, self.spaces, self.slot, self.finished = (
+            buffers,
+            buffers.spaces,
+            slot,
+            finished,
+        )
+        self.view = View(buffers, slot)
         self.info_streams = list(enumerate(streams))[1:]
         self.heuristic: Callable[[Any], Any] | None = None
         self.ask_mask: Callable[[], Any] | None = None
         self.score, self.length = 0.0, 0
         # Memoryviews take a Python number several times faster than arrays do.
-        self._reward, self._score = board.reward[slot].data, board.score.data
-        self._reported = board.reported.data
+        self._reward, self._score = buffers.reward[slot].data, buffers.score.data
+        self._reported = buffers.reported.data
         only, *others = self.spaces.actions
         self._read_action: Callable[[], Any]
         if others or only.path:
-            self._read_action = partial(action_at, self.spaces.actions, board.actions, slot)
+            self._read_action = partial(action_at, self.spaces.actions, buffers.actions, slot)
         elif only.discrete and not only.shape:
-            self._read_action = partial(board.actions[0].__getitem__, slot)
+            self._read_action = partial(buffers.actions[0].__getitem__, slot)
         else:
-            self._read_action = board.actions[0][slot, ...].copy
+            self._read_action = buffers.actions[0][slot, ...].copy
 
-    def join(self, observation: Any, info: Any) -> None:
-        board, slot = self.board, self.slot
-        board.first[slot] = board.active[slot] = True
-        board.guided[slot] = self.heuristic is not None
+    def reset(self, observation: Any, info: Any) -> None:
+        buffers, slot = self.buffers, self.slot
+        buffers.first[slot] = buffers.valid[slot] = True
+        buffers.guided[slot] = self.heuristic is not None
         self.score, self.length = 0.0, 0
         self._score[slot] = 0.0  # type: ignore[call-overload]
-        self.show(observation, info, first=True)
+        self.write_observation(observation, info, first=True)
 
     def action(self) -> Any:
         self.length += 1
         return self._read_action()
 
-    def earn(self, reward: Any, info: Any) -> None:
+    def add_reward(self, reward: Any, info: Any) -> None:
         if not isinstance(reward, float):
             reward = as_reward(reward, "the reward")
         self.score += reward
@@ -65,7 +70,9 @@ class Seat:
                 self._reward[position] += as_reward(value, name)
                 self._reported[position - 1] = True
 
-    def show(self, observation: Any, info: Any, first: bool = False, final: bool = False) -> None:
+    def write_observation(
+        self, observation: Any, info: Any, first: bool = False, final: bool = False
+    ) -> None:
         spaces = self.spaces
         if info is None:
             raise EnvMistake("info is None, where it must be a dict, if only {}")
@@ -79,7 +86,7 @@ class Seat:
         if self.heuristic and not final:
             self._advise(self.heuristic, observation)
 
-    def show_ending(self, observation: Any, info: Any) -> None:
+    def write_ending(self, observation: Any, info: Any) -> None:
         """Shows what follows a true end if that is sound, and else leaves the last observation.
 
         Only recordings keep it. Learning never reads it, so many envs give nothing of use there.
@@ -87,7 +94,7 @@ class Seat:
         rows = [*(entry.row for entry in self.view.entries), self.view.mask]
         before = [row.copy() for row in rows]
         with suppress(Exception):
-            self.show(observation, info, final=True)
+            self.write_observation(observation, info, final=True)
             if all(np.isfinite(row).all() for row in rows):
                 return
         for row, kept in zip(rows, before, strict=True):
@@ -97,7 +104,7 @@ class Seat:
         advice, choices = heuristic(observation), []
         name = f"env.heuristic ({getattr(heuristic, '__name__', heuristic)})"
         try:
-            for leaf, array in zip(self.spaces.actions, self.board.advice, strict=True):
+            for leaf, array in zip(self.spaces.actions, self.buffers.advice, strict=True):
                 value = np.asarray_chkfinite(leaf.pick(advice), float).reshape(leaf.size)
                 choices += _choices(leaf, value) if leaf.discrete else []
                 array[self.slot] = value.clip(leaf.low, leaf.high).reshape(leaf.shape)
@@ -106,11 +113,11 @@ class Seat:
         if self.spaces.mask and not self.view.mask[np.add(self.view.branch_starts, choices)].all():
             raise EnvMistake(f"{name} gave {advice!r}, which the action mask forbids")
 
-    def leave(self, info: Any, *, terminated: bool, cut: bool = False) -> None:
-        board, slot = self.board, self.slot
-        board.active[slot], board.terminated[slot] = False, bool(terminated)
+    def end_episode(self, info: Any, *, terminated: bool, cut: bool = False) -> None:
+        buffers, slot = self.buffers, self.slot
+        buffers.valid[slot], buffers.terminated[slot] = False, bool(terminated)
         numbers = dict(info_numbers(info)) if info else {}
-        number = int(board.episode[slot // self.spaces.agents])
+        number = int(buffers.episode[slot // self.spaces.agents])
         guided = self.heuristic is not None
         self.finished.append(
             Episode(

@@ -1,4 +1,4 @@
-"""Many copies of an env behind one board: the base class, and the Gymnasium back end."""
+"""The back end for single envs, which it steps in this process and in workers."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
@@ -9,12 +9,12 @@ import numpy as np
 
 from rlctl.envs.attributes import too_large
 from rlctl.envs.backends.adapters import LONGEST_ANCHOR_GAP, Anchor
-from rlctl.envs.backends.sync import Command, Group
+from rlctl.envs.backends.sync import Command, SyncEnvs
 from rlctl.envs.backends.workers import Worker, close_workers, shared_memory
-from rlctl.envs.buffers import Board
-from rlctl.envs.episode_plan import Plan
+from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.findings import Findings
-from rlctl.envs.protocol import Episode, State, VectorEnv
+from rlctl.envs.protocol import EnvBatch, Episode, State
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import MASK_KEY, Array
 from rlctl.errors import UsageError
@@ -23,40 +23,42 @@ LONGEST_REPLAY = 20_000  # steps of one episode
 MOST_PROCESSES = 128  # for envs that need one each
 
 
-class GymnasiumEnvs(VectorEnv):
+class SingleEnvs(EnvBatch):
     """Gymnasium or PettingZoo envs, shared out between this process and its workers.
 
     Envs cannot be pickled faithfully. So each is restored from its latest anchor, by setting its
     attributes as they were and replaying the seeds and actions since.
     """
 
-    def __init__(self, settings: EnvSettings, findings: Findings, plan: Plan, cores: int) -> None:
+    def __init__(
+        self, settings: EnvSettings, findings: Findings, plan: EpisodePlan, cores: int
+    ) -> None:
         self.settings, self.findings, self.plan, self.cores = settings, findings, plan, cores
         self._own, *self._shares = _shares(settings, findings, cores)
-        copies, workers = settings.num_envs, len(self._shares)
-        self.description = f"{copies} copies" if copies > 1 else "1 copy"
+        num_envs, workers = settings.num_envs, len(self._shares)
+        self.description = f"{num_envs} envs" if num_envs > 1 else "1 env"
         if workers:
             self.description += f", with {workers} worker{'s' if workers > 1 else ''}"
         self.streams = list(settings.all_streams)
         self.takes_advice = settings.heuristic is not None
         allocate = shared_memory if workers else bytearray
-        self.board = Board(findings.spaces, copies, len(self.streams), allocate)
+        self.buffers = StepBuffers(findings.spaces, num_envs, len(self.streams), allocate)
         self._tick, self._is_new = 0, True
-        self._logs: list[list[Array]] = [[] for _ in self.board.actions]  # of the latest ticks
+        self._logs: list[list[Array]] = [[] for _ in self.buffers.actions]  # of the latest ticks
         self._anchors: dict[int, Anchor] = {}  # of the envs that have attributes to follow
         self._workers: list[Worker] = []
-        self.group, self._resources = self._open()
+        self.local_envs, self._resources = self._open()
 
-    def _open(self) -> tuple[Group, ExitStack]:
-        settings, plan, board = self.settings, self.plan, self.board
+    def _open(self) -> tuple[SyncEnvs, ExitStack]:
+        settings, plan, buffers = self.settings, self.plan, self.buffers
         spins = len(self._shares) < self.cores  # else a waiting process would hold up a busy one
         with ExitStack() as stack:
             self._workers = []
             stack.callback(close_workers, self._workers)
             for share in self._shares:
-                self._workers.append(Worker(settings, plan, board, share, spins))
-            group = Group(settings, plan, board, self._own, self.findings.instance)
-            return stack.enter_context(closing(group)), stack.pop_all()
+                self._workers.append(Worker(settings, plan, buffers, share, spins))
+            local_envs = SyncEnvs(settings, plan, buffers, self._own, self.findings.instance)
+            return stack.enter_context(closing(local_envs)), stack.pop_all()
 
     def begin(self) -> None:
         self._logs, self._anchors = [[] for _ in self._logs], {}
@@ -65,7 +67,7 @@ class GymnasiumEnvs(VectorEnv):
 
     def step(self) -> list[Episode]:
         if not self.plan.episodes:
-            for log, actions in zip(self._logs, self.board.actions, strict=True):
+            for log, actions in zip(self._logs, self.buffers.actions, strict=True):
                 log.append(actions.copy())
         self._tick += 1
         finished = self._run("step")
@@ -75,26 +77,29 @@ class GymnasiumEnvs(VectorEnv):
     def start_over(self) -> None:
         """Puts the envs back as they were at first, so that they play the same episodes again."""
         if self.findings.arrangement != "together":  # making one anew is slow, or may not work
-            self._run({copy: {} for copy in range(self.board.envs)})
+            self._run({env_index: {} for env_index in range(self.buffers.num_envs)})
         elif not self._is_new:
             self._run("remake")
         self._tick = 0
-        self.board.memory.fill(0)
+        self.buffers.block.fill(0)
 
-    def shares_an_env_with(self, other: "GymnasiumEnvs") -> bool:
+    def shares_an_env_with(self, other: "SingleEnvs") -> bool:
         ours, theirs = (
-            {id(getattr(game.env, "unwrapped", game.env)) for game in envs.group.games}
+            {
+                id(getattr(adapter.env, "unwrapped", adapter.env))
+                for adapter in envs.local_envs.adapters
+            }
             for envs in (self, other)
         )
         return bool(ours & theirs)
 
     def _run(self, command: Command) -> list[Episode]:
         self._is_new = False
-        self.board.tick[0] = self._tick
-        self.board.events.fill(0)
+        self.buffers.tick[0] = self._tick
+        self.buffers.events.fill(0)
         for worker in self._workers:
             worker.send(command)
-        replies = self.group.run(command)
+        replies = self.local_envs.run(command)
         for worker in self._workers:
             replies += worker.receive()
         finished = []
@@ -102,46 +107,51 @@ class GymnasiumEnvs(VectorEnv):
             if isinstance(reply, Episode):
                 finished.append(reply)
             else:
-                self._anchors[reply.copy] = reply
+                self._anchors[reply.env_index] = reply
         return finished
 
     def state_dict(self) -> State:
-        board, anchors = self.board, list(self._anchors.values())
-        earliest = min([int(board.began.min()), *(anchor.tick for anchor in anchors)])
+        buffers, anchors = self.buffers, list(self._anchors.values())
+        earliest = min([int(buffers.began.min()), *(anchor.tick for anchor in anchors)])
         needed = min(self._tick - earliest, LONGEST_REPLAY + LONGEST_ANCHOR_GAP)
         for log in self._logs:
             del log[: max(0, len(log) - needed)]
-        names = (leaf.name("action") for leaf in board.spaces.actions)
+        names = (leaf.name("action") for leaf in buffers.spaces.actions)
         return {
             "tick": self._tick,
-            "began": board.began.copy(),
-            "anchors": sorted(anchors, key=lambda anchor: anchor.copy),
+            "began": buffers.began.copy(),
+            "anchors": sorted(anchors, key=lambda anchor: anchor.env_index),
             "actions": {name: log.copy() for name, log in zip(names, self._logs, strict=True)},
             "shown": {name: array.copy() for name, array in self._shown().items()},
-            "streams_reported": board.reported.copy(),
+            "streams_reported": buffers.reported.copy(),
         }
 
     def _shown(self) -> dict[str, Array]:
         """What a replay must arrive at."""
-        board = self.board
-        names = (leaf.name("obs") for leaf in board.spaces.observations)
-        others = {"active": board.active, "score": board.score, "episode": board.episode}
-        return dict(zip(names, board.observations, strict=True)) | {MASK_KEY: board.mask} | others
+        buffers = self.buffers
+        names = (leaf.name("obs") for leaf in buffers.spaces.observations)
+        others = {"valid": buffers.valid, "score": buffers.score, "episode": buffers.episode}
+        return (
+            dict(zip(names, buffers.observations, strict=True)) | {MASK_KEY: buffers.mask} | others
+        )
 
     def load_state_dict(self, state: State, *, same_task: bool = True) -> str | None:
         """Attributes are restored only for the `same_task`: they could undo a new setting."""
-        board, logs = (
-            self.board,
-            [state["actions"][a.name("action")] for a in self.board.spaces.actions],
+        buffers, logs = (
+            self.buffers,
+            [state["actions"][a.name("action")] for a in self.buffers.spaces.actions],
         )
         anchors = msgspec.convert(state["anchors"], list[Anchor], from_attributes=True)
         for name, array in self._shown().items():
             array[:] = state["shown"][name]  # a replay leaves the rows of absent agents as they are
-        board.began[:], board.reported[:] = state["began"], state["streams_reported"]
-        next_episodes, tick = board.episode + 1, int(state["tick"])
+        buffers.began[:], buffers.reported[:] = state["began"], state["streams_reported"]
+        next_episodes, tick = buffers.episode + 1, int(state["tick"])
         for anchor in anchors:
-            board.began[anchor.copy], board.episode[anchor.copy] = anchor.tick, anchor.episode
-        attributes = {each.copy: each.changes for each in anchors if each.changes is not None}
+            buffers.began[anchor.env_index], buffers.episode[anchor.env_index] = (
+                anchor.tick,
+                anchor.episode,
+            )
+        attributes = {each.env_index: each.changes for each in anchors if each.changes is not None}
         losses = ["the envs' own state starts anew"] if attributes and not same_task else []
         if same_task and (lost := {n for each in attributes.values() for n in too_large(each)}):
             losses = [f"{', '.join(sorted(lost))} grew too large to save"]
@@ -153,19 +163,19 @@ class GymnasiumEnvs(VectorEnv):
             problem = f"the replay of the running episodes failed ({type(error).__name__})"
             losses = ["the envs' own state starts anew"] if attributes else []
         if problem:
-            self._tick, board.episode[:] = tick, next_episodes
+            self._tick, buffers.episode[:] = tick, next_episodes
             self.begin()
             losses.insert(0, f"{problem}, so it goes on from new episodes")
         return ", and ".join(losses) or None
 
     def _replay(self, logs: list[list[Array]], tick: int, shown: Mapping[str, Array]) -> str | None:
-        """Plays each env from where the board says that it began. Returns why not, if it fails."""
-        self._tick, self._anchors = int(self.board.began.min()), {}
+        """Replays each env from the tick at which it `began`. Returns why not, if that fails."""
+        self._tick, self._anchors = int(self.buffers.began.min()), {}
         if tick - self._tick > len(logs[0]):
             return f"an episode is over {LONGEST_REPLAY:,} steps long, too long to replay"
         self._run("replay")
         while self._tick < tick:
-            for array, log in zip(self.board.actions, logs, strict=True):
+            for array, log in zip(self.buffers.actions, logs, strict=True):
                 array[:] = log[self._tick - tick]
             self._tick += 1
             self._run("replay")
@@ -180,7 +190,7 @@ class GymnasiumEnvs(VectorEnv):
             self.close()
         if self.findings.instance:
             self.findings.instance.restore({}, first_seed=0)
-        self.group, self._resources = self._open()
+        self.local_envs, self._resources = self._open()
 
     def close(self) -> None:
         self._resources.close()
@@ -188,12 +198,12 @@ class GymnasiumEnvs(VectorEnv):
 
 def _shares(settings: EnvSettings, findings: Findings, cores: int) -> list[range]:
     """The envs of this process, and then those of each worker."""
-    copies = settings.num_envs
+    num_envs = settings.num_envs
     if findings.arrangement == "together":
-        workers = min(cores - 1 if settings.workers == "auto" else settings.workers, copies - 1)
-        ends = [copies * n // (workers + 1) for n in range(workers + 2)]
-    elif copies > MOST_PROCESSES:
+        workers = min(cores - 1 if settings.workers == "auto" else settings.workers, num_envs - 1)
+        ends = [num_envs * n // (workers + 1) for n in range(workers + 2)]
+    elif num_envs > MOST_PROCESSES:
         raise UsageError(f"{findings.choice} Set env.num_envs to at most {MOST_PROCESSES}.")
     else:
-        ends = [0, *range(1 if findings.instance else 0, copies + 1)]
+        ends = [0, *range(1 if findings.instance else 0, num_envs + 1)]
     return [range(*pair) for pair in pairwise(ends)]

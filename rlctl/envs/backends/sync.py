@@ -1,13 +1,13 @@
-"""The games that one process plays, and the commands that it takes."""
+"""Steps the envs of one process one after another, on command."""
 
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from typing import Literal
 
 from rlctl.envs.attributes import Changes
-from rlctl.envs.backends.adapters import Anchor, Game, make_game
-from rlctl.envs.buffers import Board
-from rlctl.envs.episode_plan import Plan
+from rlctl.envs.backends.adapters import Adapter, Anchor, adapter_for
+from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.instance import Instance
 from rlctl.envs.making import env_module
 from rlctl.envs.protocol import Episode
@@ -15,38 +15,40 @@ from rlctl.envs.settings import EnvSettings
 from rlctl.envs.surroundings import seed_global_generators
 from rlctl.envs.values import EnvMistake
 
-# step: takes the board's actions.
-# begin: starts the episodes that the board names.
-# replay: steps the games whose replay has begun, and begins those whose tick it is.
+# step: takes the buffers' actions.
+# begin: starts the episodes that the buffers name.
+# replay: steps the envs whose replay has begun, and begins those whose tick it is.
 # remake: replaces each env by a new one.
 # A mapping sets the attributes of the envs that it names.
 Command = Literal["step", "begin", "replay", "remake"] | Mapping[int, Changes]
 Reply = list[Episode | Anchor]
 
 
-class Group:
+class SyncEnvs:
     def __init__(
         self,
         settings: EnvSettings,
-        plan: Plan,
-        board: Board,
-        copies: range,
+        plan: EpisodePlan,
+        buffers: StepBuffers,
+        env_indices: range,
         borrowed: Instance | None = None,
     ) -> None:
         """A `borrowed` instance serves as the first env, and is left open."""
-        self.board, self.plan, self.global_seed = board, plan, plan.seed + (copies.start << 16)
+        self.buffers, self.plan = buffers, plan
+        self.global_seed = plan.seed + (env_indices.start << 16)
         self.reply: Reply = []
-        self.games: list[Game] = []
+        self.adapters: list[Adapter] = []
         env_module(settings)  # which may import torch, whose generator is seeded next
         seed_global_generators(self.global_seed)
         with ExitStack() as stack:
-            for copy in copies:
-                if borrowed and not self.games:
+            for env_index in env_indices:
+                if borrowed and not self.adapters:
                     instance = borrowed
                 else:
-                    instance = Instance(settings, render=plan.render and copy == 0)
+                    instance = Instance(settings, render=plan.render and env_index == 0)
                     stack.enter_context(closing(instance))
-                self.games.append(make_game(instance, settings, plan, board, copy, self.reply))
+                kind = adapter_for(instance.env, settings)
+                self.adapters.append(kind(instance, settings, plan, buffers, env_index, self.reply))
             self.close = stack.pop_all().close
 
     def run(self, command: Command) -> Reply:
@@ -54,24 +56,24 @@ class Group:
         self.reply.clear()
         if command == "remake" or (command == "begin" and self.plan.episodes):
             seed_global_generators(self.global_seed)  # so that every evaluation draws the same
-        for game in self.games:
+        for adapter in self.adapters:
             try:
                 if command == "step":
-                    game.step()
+                    adapter.step()
                 else:
-                    self._carry_out(command, game)
+                    self._carry_out(command, adapter)
             except EnvMistake as mistake:
-                raise EnvMistake(f"in copy {game.copy}, {mistake}") from None
+                raise EnvMistake(f"in env {adapter.env_index}, {mistake}") from None
         return self.reply
 
-    def _carry_out(self, command: Command, game: Game) -> None:
-        board, copy = self.board, game.copy
+    def _carry_out(self, command: Command, adapter: Adapter) -> None:
+        buffers, env_index = self.buffers, adapter.env_index
         if isinstance(command, Mapping):
-            if copy in command:
-                game.restore(command[copy])
+            if env_index in command:
+                adapter.restore(command[env_index])
         elif command == "remake":
-            game.instance.remake()
-        elif command == "begin" or board.began[copy] == board.tick[0]:
-            game.begin_anew(int(board.episode[copy]))
-        elif board.began[copy] < board.tick[0]:
-            game.step()
+            adapter.instance.remake()
+        elif command == "begin" or buffers.began[env_index] == buffers.tick[0]:
+            adapter.begin_anew(int(buffers.episode[env_index]))
+        elif buffers.began[env_index] < buffers.tick[0]:
+            adapter.step()

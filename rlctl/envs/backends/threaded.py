@@ -1,4 +1,4 @@
-"""Back ends that step all copies in C++ threads: ALE's vector env and EnvPool."""
+"""Back ends that step all envs in C++ threads: ALE's vector env and EnvPool."""
 
 import warnings
 from typing import Any
@@ -6,35 +6,35 @@ from typing import Any
 import numpy as np
 
 from rlctl.envs.backends import atari
-from rlctl.envs.backends.single import GymnasiumEnvs
-from rlctl.envs.buffers import Board
-from rlctl.envs.episode_plan import SEEDS, Plan
+from rlctl.envs.backends.single import SingleEnvs
+from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.episode_plan import SEEDS, EpisodePlan
 from rlctl.envs.findings import Findings
-from rlctl.envs.protocol import Episode, State, VectorEnv
+from rlctl.envs.protocol import EnvBatch, Episode, State
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import Array, Spaces, nest
 from rlctl.errors import UsageError
 from rlctl.imports import require
 
 
-def open_envs(settings: EnvSettings, findings: Findings, seed: int, cores: int) -> VectorEnv:
+def open_envs(settings: EnvSettings, findings: Findings, seed: int, cores: int) -> EnvBatch:
     """The training envs, on the back end that suits the settings."""
     if settings.backend == "envpool":
         return EnvPoolEnvs(settings, findings.spaces, seed, cores)
     if atari.can_thread(settings):
         return AtariEnvs(settings, findings.spaces, seed, cores)
-    return GymnasiumEnvs(settings, findings, Plan(seed), cores)
+    return SingleEnvs(settings, findings, EpisodePlan(seed), cores)
 
 
-class BatchedEnvs(VectorEnv):
-    """Both libraries spend the step after an episode's end on a reset: that is our filler row."""
+class ThreadedEnvs(EnvBatch):
+    """Drives a library that spends the step after an episode's end on a reset."""
 
     library: str
 
     def __init__(self, settings: EnvSettings, spaces: Spaces, seed: int, cores: int) -> None:
-        self.settings, self.plan, self.cores = settings, Plan(seed), cores
-        self.description = f"{settings.num_envs} copies in {self.library}"
-        self.board = Board(spaces, settings.num_envs, streams=1)
+        self.settings, self.plan, self.cores = settings, EpisodePlan(seed), cores
+        self.description = f"{settings.num_envs} envs in {self.library}"
+        self.buffers = StepBuffers(spaces, settings.num_envs, streams=1)
         self.lengths = np.zeros(settings.num_envs, np.int64)
         self.envs: Any = None
 
@@ -43,44 +43,44 @@ class BatchedEnvs(VectorEnv):
         raise NotImplementedError
 
     def shape_learning(self, info: Any) -> None:
-        """May change what the board shows, which scores do not see."""
+        """Changes the rewards and ends that learning sees. Scores do not see it."""
 
     def begin(self) -> None:
-        seed = self.plan.seed_for(0, 1, int(self.board.tick[0])) or 0
-        self._show(self.start(seed % (SEEDS // 2)))  # each copy adds its index to the seed
-        self.board.first[:] = self.board.active[:] = True
+        seed = self.plan.seed_for(0, 1, int(self.buffers.tick[0])) or 0
+        self._show(self.start(seed % (SEEDS // 2)))  # each env adds its index to the seed
+        self.buffers.first[:] = self.buffers.valid[:] = True
 
     def step(self) -> list[Episode]:
-        board = self.board
-        actions = nest(board.spaces.actions, board.actions)
+        buffers = self.buffers
+        actions = nest(buffers.spaces.actions, buffers.actions)
         observations, rewards, terminated, truncated, info = self.envs.step(actions)
         self._show(observations)
-        board.tick += 1
-        board.reward[:, 0], board.terminated[:] = rewards, terminated
-        board.score += rewards
-        self.lengths += board.active
-        np.logical_not(board.active, out=board.first)
-        np.logical_not(terminated | truncated, out=board.active)
+        buffers.tick += 1
+        buffers.reward[:, 0], buffers.terminated[:] = rewards, terminated
+        buffers.score += rewards
+        self.lengths += buffers.valid
+        np.logical_not(buffers.valid, out=buffers.first)
+        np.logical_not(terminated | truncated, out=buffers.valid)
         self.shape_learning(info)
         self.check()
         finished = []
-        for slot in (~board.active).nonzero()[0].tolist():
-            score, length = float(board.score[slot]), int(self.lengths[slot])
+        for slot in (~buffers.valid).nonzero()[0].tolist():
+            score, length = float(buffers.score[slot]), int(self.lengths[slot])
             finished.append(Episode(slot, 0, score, length, bool(terminated[slot])))
-            board.score[slot] = self.lengths[slot] = 0
+            buffers.score[slot] = self.lengths[slot] = 0
         return finished
 
     def _show(self, observations: Any) -> None:
         for leaf, array in zip(
-            self.board.spaces.observations, self.board.observations, strict=True
+            self.buffers.spaces.observations, self.buffers.observations, strict=True
         ):
             array[:] = leaf.pick(observations).reshape(array.shape)
 
     def state_dict(self) -> State:
-        return {"tick": int(self.board.tick[0])}
+        return {"tick": int(self.buffers.tick[0])}
 
     def load_state_dict(self, state: State, *, same_task: bool = True) -> str:
-        self.board.tick[0] = state["tick"]
+        self.buffers.tick[0] = state["tick"]
         self.begin()
         return f"{self.library} cannot save its games, so it goes on from new episodes"
 
@@ -89,7 +89,7 @@ class BatchedEnvs(VectorEnv):
             self.envs.close()
 
 
-class AtariEnvs(BatchedEnvs):
+class AtariEnvs(ThreadedEnvs):
     library = "ALE's threaded env"
 
     def start(self, seed: int) -> Any:
@@ -100,19 +100,19 @@ class AtariEnvs(BatchedEnvs):
         return observations
 
     def shape_learning(self, info: Any) -> None:
-        self.board.reward.clip(-1, 1, out=self.board.reward)
-        self.board.terminated |= (info["lives"] < self.lives) & ~self.board.first
+        self.buffers.reward.clip(-1, 1, out=self.buffers.reward)
+        self.buffers.terminated |= (info["lives"] < self.lives) & ~self.buffers.first
         self.lives = info["lives"].copy()
-        self._pad_stacks(self.board.observations[0])
+        self._pad_stacks(self.buffers.observations[0])
 
     def _pad_stacks(self, stacks: Array) -> None:
-        """ALE pads a new game's stack with black. Evaluation and exports use the first frame."""
+        """Fills a new game's stack with its first frame, as evaluation does. ALE uses black."""
         missing = self.settings.frames - 1 - self.lengths
         for slot in (missing > 0).nonzero()[0]:
             stacks[slot, : missing[slot]] = stacks[slot, missing[slot]]
 
 
-class EnvPoolEnvs(BatchedEnvs):
+class EnvPoolEnvs(ThreadedEnvs):
     library = "EnvPool"
 
     def start(self, seed: int) -> Any:
@@ -133,9 +133,9 @@ class EnvPoolEnvs(BatchedEnvs):
             "env.streams": set(settings.streams) - {"reward"},
             "env.stack": settings.frames > 1,
             "env.action_repeat": settings.repeats > 1,
-            "action masks": self.board.spaces.mask,
+            "action masks": self.buffers.spaces.mask,
         }
-        for name in (name for name, used in unsupported.items() if used):
+        if name := next((name for name, used in unsupported.items() if used), None):
             raise UsageError(
                 f"env.backend=envpool does not take {name}. Use env.backend=gymnasium."
             )

@@ -1,4 +1,4 @@
-"""A group of games in a process of its own, on a board in shared memory."""
+"""Steps some of the envs in a process of their own, on step buffers in shared memory."""
 
 import multiprocessing
 import os
@@ -19,9 +19,9 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from rlctl.envs.backends.sync import Group, Reply
-from rlctl.envs.buffers import Board
-from rlctl.envs.episode_plan import Plan
+from rlctl.envs.backends.sync import Reply, SyncEnvs
+from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import Spaces
 from rlctl.envs.surroundings import running_env_code
@@ -40,7 +40,7 @@ def shared_memory(size: int) -> Any:
     return SPAWN.RawArray("B", size)
 
 
-class Line:
+class Pipe:
     """One end of a socket pair, on which the two sides take turns.
 
     A `multiprocessing.Pipe` builds a new selector for each poll, which costs more than a step.
@@ -56,7 +56,7 @@ class Line:
             self.end.sendall(pickle.dumps(message))
 
     def receive(self) -> Any:
-        """None once the other side is gone."""
+        """The next message, or None once the other side is gone."""
         deadline = time.perf_counter() + self.spin_seconds
         while time.perf_counter() < deadline and not self.selector.select(0):
             _give_way()
@@ -72,24 +72,36 @@ class Line:
 
 class Worker:
     def __init__(
-        self, settings: EnvSettings, plan: Plan, board: Board, copies: range, spins: bool
+        self,
+        settings: EnvSettings,
+        plan: EpisodePlan,
+        buffers: StepBuffers,
+        env_indices: range,
+        spins: bool,
     ) -> None:
         near_end, far_end = socket.socketpair()
-        self.copies, self.line = copies, Line(near_end, spins)
-        self.send = self.line.send
-        arguments = (settings, plan, board.spaces, board.envs, board.buffer, copies)
+        self.env_indices, self.pipe = env_indices, Pipe(near_end, spins)
+        self.send = self.pipe.send
+        arguments = (
+            settings,
+            plan,
+            buffers.spaces,
+            buffers.num_envs,
+            buffers.allocation,
+            env_indices,
+        )
         self.process = SPAWN.Process(target=_serve, args=(far_end, spins, *arguments))
         with _without_main_script():
             self.process.start()
         far_end.close()
 
     def receive(self) -> Reply:
-        reply: Reply | RlctlError | None = self.line.receive()
+        reply: Reply | RlctlError | None = self.pipe.receive()
         if reply is None:
             self.process.join(1)
             raise RlctlError(
-                f"The worker for env copies {self.copies[0]} to {self.copies[-1]} died with exit "
-                f"code {self.process.exitcode}. To see why, try env.workers=0."
+                f"The worker for envs {self.env_indices[0]} to {self.env_indices[-1]} died with "
+                f"exit code {self.process.exitcode}. To see why, try env.workers=0."
             )
         if isinstance(reply, RlctlError):
             raise reply
@@ -99,7 +111,7 @@ class Worker:
 def close_workers(workers: Sequence[Worker]) -> None:
     """Gives them a moment to close their envs, then ends them and all that they started."""
     for worker in workers:
-        worker.line.close()
+        worker.pipe.close()
     deadline = time.monotonic() + SECONDS_TO_CLOSE
     for worker in workers:
         # Not `join`: until it is reaped, no other process can take its group's number.
@@ -127,26 +139,29 @@ def _serve(
     end: socket.socket,
     spins: bool,
     settings: EnvSettings,
-    plan: Plan,
+    plan: EpisodePlan,
     spaces: Spaces,
-    envs: int,
-    buffer: Any,
-    copies: range,
+    num_envs: int,
+    allocation: Any,
+    env_indices: range,
 ) -> None:
     _leave_stopping_to_the_trainer()
     _end_with_parent()
     survive_lost_output()
     threadpool_limits(1)
-    board = Board(spaces, envs, len(settings.all_streams), lambda _: buffer)
-    line = Line(end, spins)
+    buffers = StepBuffers(spaces, num_envs, len(settings.all_streams), lambda _: allocation)
+    pipe = Pipe(end, spins)
     try:
-        with running_env_code(settings), closing(Group(settings, plan, board, copies)) as group:
-            while (command := line.receive()) is not None:
-                line.send(group.run(command))
+        with (
+            running_env_code(settings),
+            closing(SyncEnvs(settings, plan, buffers, env_indices)) as local_envs,
+        ):
+            while (command := pipe.receive()) is not None:
+                pipe.send(local_envs.run(command))
     except RlctlError as error:
-        line.send(error)
+        pipe.send(error)
     except Exception:
-        line.send(RlctlError(f"The env failed in a worker.\n{traceback.format_exc().rstrip()}"))
+        pipe.send(RlctlError(f"The env failed in a worker.\n{traceback.format_exc().rstrip()}"))
     parent = multiprocessing.parent_process()
     if parent and not parent.is_alive():
         _kill_group(os.getpid())
@@ -163,7 +178,7 @@ def _leave_stopping_to_the_trainer() -> None:
 
 
 def _end_with_parent() -> None:
-    """Covers kill -9 of the trainer while an env is in a long step."""
+    """Ends this worker and its children once the trainer has gone, even in mid-step."""
     parent = multiprocessing.parent_process()
     assert parent
     if os.name == "posix":
