@@ -5,7 +5,14 @@ from rich.console import Console
 
 def console(*, stderr: bool = False) -> Console:
     """A console that reads no markup in users' text, and leaves long lines to the terminal."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+    return Console(
+        stderr=stderr,
+        force_jupyter=False,
+        markup=False,
+        emoji=False,
+        highlight=False,
+        soft_wrap=True,
+    )
 
 
 def notify(message: str) -> None:

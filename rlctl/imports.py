@@ -80,6 +80,19 @@ def is_users(name: str) -> bool:
     return not (is_installed or top == "rlctl" or top in sys.stdlib_module_names)
 
 
+def reference_to(named: Any) -> str | None:
+    """The `file.py:Name` or `module:Name` by which another process can import this, if it can."""
+    module, name = getattr(named, "__module__", None), getattr(named, "__qualname__", "")
+    home = sys.modules.get(module or "")
+    if module == "__main__" or getattr(home, name, None) is not named:
+        return None
+    if not getattr(home, "__file__", None):
+        return None
+    return (
+        f"{getattr(home, '__file__', '')}:{name}" if is_users(str(module)) else f"{module}:{name}"
+    )
+
+
 def users_file(reference: str) -> Path | None:
     """The file of the module that `reference` names, if that is loaded and is the user's own."""
     source = _halves(reference)[0]
@@ -118,19 +131,30 @@ def _halves(reference: str) -> tuple[str, str]:
     return source, name
 
 
-@cache
 def _load_file(file: Path) -> ModuleType:
+    # The file may import its neighbours as `sibling`, `package.sibling` or `folder.sibling`.
+    top = _top_of(file)
+    for folder in (top.parent, file.parent, top.parent.parent):
+        if str(folder) not in sys.path:
+            sys.path.append(str(folder))
+    return _import_file(file, top)
+
+
+@cache
+def _top_of(file: Path) -> Path:
+    """The outermost package around the file, or the file itself."""
     if not file.is_file():
         raise UsageError(f"There is no file {file}.")
-    top = file  # the outermost package around the file, or the file itself
+    top = file
     if re.search(rb"^\s*from \.", file.read_bytes(), re.MULTILINE):
         top = file.parent  # a package, with or without an __init__.py
     while (top.parent / "__init__.py").exists():
         top = top.parent
-    # The file may import its neighbours as `sibling`, `package.sibling` or `folder.sibling`.
-    for folder in (top.parent, file.parent, top.parent.parent):
-        if str(folder) not in sys.path:
-            sys.path.append(str(folder))
+    return top
+
+
+@cache
+def _import_file(file: Path, top: Path) -> ModuleType:
     importlib.invalidate_caches()
     inner = file.with_suffix("").relative_to(top).parts if top != file else ()
     return importlib.import_module(".".join([_name_for(top), *inner]).removesuffix(".__init__"))

@@ -1,38 +1,60 @@
-"""A new algorithm in one file: REINFORCE with a learned baseline.
+"""A new algorithm in one file: REINFORCE with a learned baseline, and a head that predicts rewards.
 
-rlctl train --config-dir examples/extending algo=reinforce
+rlctl train algo=examples/extending/reinforce.py:Reinforce algo.lr=3e-3 algo.reward_weight=0.2
 """
 
+from msgspec.structs import replace
+
+from rlctl.algos.advantages import standardised
 from rlctl.algos.base import Algorithm
-from rlctl.algos.batches import Batch
 from rlctl.algos.losses import average
-from rlctl.algos.optimisers import minimise
-from rlctl.algos.returns import standardised
+from rlctl.algos.minibatches import Minibatches
 from rlctl.algos.rollout import acted
 from rlctl.algos.settings import AlgoSettings
+from rlctl.nets.settings import ExtraHead
+from rlctl.schema import NonNegative
+
+
+class ReinforceSettings(AlgoSettings, frozen=True):
+    reward_weight: NonNegative = 0.1  # the weight of the reward head's loss
 
 
 class Reinforce(Algorithm):
-    Settings = AlgoSettings  # subclass it to add settings of your own
-    reports = ("policy_loss",)
+    Settings = ReinforceSettings
+    reports = ("policy_loss", "reward_loss")
 
-    def prepare(self, engine):
-        self.batch = Batch(self.rollout, transitions=256, sequence=16)
-        self.run_advantages = engine.capture(self.set_advantages)
-        self.run_step = engine.capture(self.gradient_step)
+    @classmethod
+    def heads(cls, settings, spaces, network, plain):
+        return replace(plain, extra={"reward": ExtraHead(outputs=1, network="critic")})
+
+    def __init__(self, settings, model, rollout, engine):
+        super().__init__(settings, model, rollout, engine)
+        self.rewards = rollout.zeros()  # what came of each row's action
+        self.minibatches = Minibatches(rollout, size=256, sequence=16)
+        self.compute_advantages = engine.capture(self._compute_advantages)
+        self.take_gradient_steps = self.minibatches.capture(engine, self._gradient_step)
 
     def update(self, generator):
-        self.run_advantages()
-        self.batch.run(self.run_step, generator.permutation(self.batch.valid_starts()))
+        self.compute_advantages()
+        self.take_gradient_steps(self.minibatches.epochs(1, generator))
 
-    def set_advantages(self):
-        advantages, valid = self.set_targets(lam=1.0), acted(self.rollout.valid)
-        acted(self.advantages).copy_(standardised(advantages, valid, centre=True))
+    def _compute_advantages(self):
+        rollout, valid = self.rollout, acted(self.rollout.valid)
+        by_stream = rollout.advantages(rollout.values, self.model.gammas, lam=1.0)
+        returns = by_stream + acted(rollout.values)
+        acted(self.returns).copy_(returns)
+        self.model.rescale_critic(returns, valid)
+        summed = (by_stream * self.stream_weights).sum(1)
+        acted(self.advantages).copy_(standardised(summed, valid, centre=True))
+        self.rewards[:-1].copy_(rollout.reward[1:, :, 0])
 
-    def gradient_step(self):
-        take, valid = self.batch.take, self.batch.take(self.rollout.valid).float()
-        policy, values, _, _ = self.batch.through(self.model)
-        policy_loss = -average(take(self.advantages) * policy.log_prob(self.batch.actions()), valid)
-        value_loss = average((values - take(self.targets)).square().sum(1), valid)
-        minimise(policy_loss + value_loss, list(self.optimisers.values()), self.now["lr"])
-        self.meter.add(policy_loss=policy_loss)
+    def _gradient_step(self, batch):
+        output, valid = batch.forward(self.model), batch.valid
+        log_probs = output.policy.log_prob(batch.actions)
+        policy_loss = -average(batch.take(self.advantages) * log_probs, valid)
+        targets = self.model.popart.to_standard(batch.take(self.returns))
+        value_loss = average((output.values - targets).square().sum(1), valid)
+        reward_errors = output.extra["reward"][:, 0] - batch.take(self.rewards)
+        reward_loss = average(reward_errors.square(), valid)
+        self.minimise(policy_loss + value_loss + self.settings.reward_weight * reward_loss)
+        self.meter.add(policy_loss=policy_loss, reward_loss=reward_loss)

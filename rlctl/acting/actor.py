@@ -11,8 +11,9 @@ from torch import Tensor
 from rlctl.engine import Engine
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.spaces import Array
+from rlctl.nets.body import RecurrentState
 from rlctl.nets.distributions import Noise, draw_noise
-from rlctl.nets.model import Model, RecurrentState
+from rlctl.nets.model import Model
 
 
 class PolicyInputs(NamedTuple):
@@ -35,11 +36,12 @@ def read_inputs(buffers: StepBuffers, memory: Tensor) -> PolicyInputs:
         rows = fetch(array, memory.device)
         return torch.cat([rows, rows[:1].expand(spare, *rows.shape[1:])]) if spare else rows
 
-    return PolicyInputs(
-        [read(array) for array in buffers.observations],
-        read(buffers.mask) if buffers.spaces.mask else None,
-        RecurrentState(memory, read(buffers.first)[None]) if memory.shape[1] else None,
-    )
+    state = None
+    if memory.shape[1]:
+        waiting = read(buffers.waiting)[None] if buffers.spaces.takes_turns else None
+        state = RecurrentState(memory, read(buffers.first)[None], waiting)
+    mask = read(buffers.mask) if buffers.spaces.mask else None
+    return PolicyInputs([read(array) for array in buffers.observations], mask, state)
 
 
 def write_actions(buffers: StepBuffers, actions: Sequence[Tensor]) -> None:
@@ -80,7 +82,8 @@ class Actor:
     def _choose(self, release: Callable[[], None]) -> None:
         inputs = read_inputs(self.buffers, self.memory)
         if self.memory.shape[1] > self.model.actor_memory:  # the critic's must keep up too
-            policy, _, _, memory = self.model.forward(*inputs)
+            output = self.model.forward(*inputs)
+            policy, memory = output.policy, output.memory
         else:
             policy, memory = self.model.policy(*inputs)
         device = self.memory.device

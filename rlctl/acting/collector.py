@@ -1,6 +1,7 @@
 """Fills a rollout: one captured call and one step of the envs for each row."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -12,6 +13,7 @@ from rlctl.acting.actor import fetch, read_inputs, write_actions
 from rlctl.algos.rollout import Rollout
 from rlctl.engine import Engine
 from rlctl.envs.protocol import EnvBatch, Episode
+from rlctl.nets.body import RecurrentState
 from rlctl.nets.distributions import Action, Noise, draw_noise
 from rlctl.nets.model import Model
 
@@ -30,46 +32,57 @@ class Collector:
         self.correlated_noise = torch.zeros(rollout.slots, spaces.continuous_size, device=device)
         self.env_seconds = 0.0
         self.steps_taken = 0  # in the rollout under way
-        engine.pin(envs.buffers.block)
+        self.buffers = envs.buffers
+        engine.pin(self.buffers.block)
         self.act = engine.capture_reply(self._act)
         self.rewind = engine.capture(self._rewind)
+        self.value_final_observations = None
+        if rollout.final_values is not None:
+            self.value_final_observations = engine.capture(self._value_final_observations)
 
     def collect(self, generator: np.random.Generator) -> list[Episode]:
         """Fills the rollout, and returns the episodes that ended in it."""
-        rollout, act, step = self.rollout, self.act, self.envs.step
+        rollout, envs = self.rollout, self.envs
         fresh = draw_noise(generator, self.model.spaces, rollout.horizon + 1, rollout.slots)
         for buffer, drawn in zip(self.noise, fresh, strict=True):
             buffer.copy_(torch.from_numpy(drawn))
         finished: list[Episode] = []
-        for self.steps_taken in range(rollout.horizon):
-            act()
+        for step in range(rollout.horizon):
+            self.steps_taken = step
+            self.act()
             started = perf_counter()
-            finished += step()
+            envs.send()
+            finished += envs.receive()
             self.env_seconds += perf_counter() - started
-        act()  # only for its values
+            if self.value_final_observations and self.buffers.truncated.any():
+                self.value_final_observations()
+        self.act()  # only for its values
         self.rewind()
         return finished
 
     @torch.no_grad()
     def _act(self, release: Callable[[], None]) -> None:
-        model, buffers, rollout, device = (
-            self.model,
-            self.envs.buffers,
-            self.rollout,
-            self.time.device,
-        )
+        """Chooses an action for each slot, and files the step in the rollout's next row."""
+        model, buffers, rollout = self.model, self.buffers, self.rollout
+        read = partial(fetch, device=self.time.device)
         inputs = read_inputs(buffers, self.memory)
-        policy, values, _, memory = model.forward(*inputs)
+        output = model.forward(*inputs)
+        first, guided = read(buffers.first), read(buffers.guided)
+        outcome = [
+            (rollout.reward, read(buffers.reward)),
+            (rollout.terminated, read(buffers.terminated)),
+            (rollout.truncated, read(buffers.truncated)),
+            (rollout.valid, read(buffers.valid)),
+            (rollout.waiting, None if rollout.waiting is None else read(buffers.waiting)),
+        ]
 
+        # Noise that is correlated through an episode explores further, and is still standard normal.
         normal, gumbel = (noise.index_select(0, self.time)[0] for noise in self.noise)
-        outcome = buffers.reward, buffers.terminated, buffers.first, buffers.valid, buffers.guided
-        reward, terminated, first, active, guided = (fetch(array, device) for array in outcome)
-        # Noise that drifts through an episode explores further, and is still standard normal.
         kept = torch.where(first, 0, self.correlation)[:, None]
         self.correlated_noise.mul_(kept).add_(normal * (1 - kept.square()).sqrt())
-        action = policy.act(Noise(self.correlated_noise, gumbel))
+        action = output.policy.act(Noise(self.correlated_noise, gumbel))
         if self.envs.takes_advice:
-            advice = model.codec.encode([fetch(array, device) for array in buffers.advice])
+            advice = model.codec.encode([read(array) for array in buffers.advice])
             action = Action(
                 *(a.where(guided[:, None], b) for a, b in zip(advice, action, strict=True))
             )
@@ -79,21 +92,30 @@ class Collector:
         for table, row in [
             *zip(rollout.observations, inputs.observations, strict=True),
             *zip(rollout.action, action, strict=True),
+            *outcome,
+            (rollout.first, first),
+            (rollout.guided, guided),
             (rollout.mask, inputs.mask),
             (rollout.memory, self.memory),
-            (rollout.log_probs, policy.log_prob_parts(action)),
-            (rollout.values, model.popart.to_raw(values)),
-            (rollout.reward, reward),
-            (rollout.terminated, terminated),
-            (rollout.first, first),
-            (rollout.valid, active),
-            (rollout.guided, guided),
+            (rollout.log_probs, output.policy.log_prob_parts(action)),
+            (rollout.values, model.popart.to_raw(output.values)),
         ]:
             if table is not None and row is not None:
                 table.index_copy_(0, self.time, row[None])
-        if memory is not None:
-            self.memory.copy_(memory)
+        if output.memory is not None:
+            self.memory.copy_(output.memory)
         self.time.add_(1)
+
+    @torch.no_grad()
+    def _value_final_observations(self) -> None:
+        """Files the values to bootstrap from at time limits, with the ended episodes' memory."""
+        assert self.rollout.final_values is not None
+        model, state = self.model, None
+        observations = [fetch(each, self.time.device) for each in self.buffers.final_observations]
+        if model.memory_size:
+            state = RecurrentState(self.memory, torch.zeros_like(self.rollout.first[:1]))
+        values = model.popart.to_raw(model.forward(observations, None, state).values)
+        self.rollout.final_values.index_copy_(0, self.time, values[None])
 
     def _rewind(self) -> None:
         """Undoes the last row's step of memory, since the next rollout reads that row again."""

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 from rlctl.acting.actor import Actor, noise_generator
 from rlctl.engine import Engine
-from rlctl.envs.backends.single import SingleEnvs
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.findings import Findings
-from rlctl.envs.protocol import Episode
+from rlctl.envs.opening import open_envs
+from rlctl.envs.protocol import EnvBatch, Episode
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.surroundings import own_global_generators
 from rlctl.envs.values import EnvMistake
@@ -31,7 +31,7 @@ from rlctl.storage.checkpoint import Mode
 BATCH = 16
 
 # Called with the envs after each step, and before the first, with the episodes that just ended.
-Watcher = Callable[[SingleEnvs, Sequence[Episode]], None]
+Watcher = Callable[[EnvBatch, Sequence[Episode]], None]
 
 
 @dataclass(frozen=True)
@@ -81,9 +81,9 @@ class Fingerprints:
         ]
 
     def take_in(self) -> None:
-        running, active = self.running, self.buffers.valid.tolist()
+        running, valid = self.running, self.buffers.valid.tolist()
         for slot, row in self.rows:
-            if active[slot]:
+            if valid[slot]:
                 running[slot] = zlib.crc32(row, running[slot])
 
     def pop(self, episode: Episode) -> tuple[int, float]:
@@ -104,11 +104,11 @@ class Evaluator:
         cores: int,
     ) -> None:
         self.model, self.plan, self.engine = model, plan, engine
-        most = 1 if findings.arrangement == "alone" else BATCH
-        num_envs = min(settings.num_envs, most, plan.episodes or most)
+        self.name, self.count = settings.id, plan.episodes or 0
+        num_envs = findings.num_envs or min(settings.num_envs, BATCH, self.count)
         with own_global_generators():
-            self.envs = SingleEnvs(replace(settings, num_envs=num_envs), findings, plan, cores)
-        rows = BATCH * findings.spaces.agents
+            self.envs = open_envs(replace(settings, num_envs=num_envs), findings, plan, cores)
+        rows = max(BATCH, num_envs) * findings.spaces.agents
         self.memory = torch.zeros(rows, model.actor_memory, device=engine.device)
         engine.pin(self.envs.buffers.block)
         self.actors: dict[Mode, Actor] = {}
@@ -118,17 +118,22 @@ class Evaluator:
         played: dict[int, list[Episode]] = defaultdict(list)
         seen: dict[int, list[tuple[int, float]]] = defaultdict(list)
         lengths: dict[int, int] = {}
+        began = np.zeros_like(buffers.began)  # as it was before the step, which may begin another
         with own_global_generators():
-            for finished in self._steps(self._actor(mode)):
-                for episode in finished:
-                    index = episode_index(buffers, episode)
-                    played[index].append(episode)
-                    seen[index].append(fingerprints.pop(episode))
-                    # An agent's own length falls short if it joined late.
-                    lengths[index] = int(buffers.tick[0] - buffers.began[index % buffers.num_envs])
+            for ended in self._steps(self._actor(mode)):
+                wanted = []
+                for episode in ended:
+                    index, fingerprint = episode_index(buffers, episode), fingerprints.pop(episode)
+                    if index < self.count:  # an env that has played its share may play on
+                        wanted.append(episode)
+                        played[index].append(episode)
+                        seen[index].append(fingerprint)
+                        # An agent's own length falls short if it joined late or had to wait.
+                        lengths[index] = int(buffers.tick[0] - began[index % buffers.num_envs])
+                began[:] = buffers.began
                 fingerprints.take_in()
                 for watch in watchers:
-                    watch(self.envs, finished)
+                    watch(self.envs, wanted)
         episodes = [played[index] for index in sorted(played)]
         return Evaluation(
             returns=[sum(e.score for e in each) / len({e.slot for e in each}) for each in episodes],
@@ -149,24 +154,23 @@ class Evaluator:
         return self.actors[mode]
 
     def _steps(self, actor: Actor) -> Iterator[Sequence[Episode]]:
+        """Plays until every episode has ended, and yields those that each step ends."""
         envs, buffers, steps = self.envs, self.envs.buffers, 0
+        # Env i plays episodes i, i + num_envs and so on, so short ones cannot crowd out long ones.
+        shares = (self.count - np.arange(buffers.num_envs) - 1) // buffers.num_envs + 1
         try:
             envs.start_over()
             envs.begin()
             yield []
-            # A step with no agent active may be the pause between two episodes.
-            while np.count_nonzero(buffers.valid) or self._episodes_remain():
+            while np.count_nonzero(buffers.episode < shares):
                 actor.act()
                 steps += 1
-                yield envs.step()
+                envs.send()
+                yield envs.receive()
         except EnvMistake as mistake:
-            name = envs.settings.id
-            raise RlctlError(f"{name}, at step {steps:,} of an evaluation: {mistake}.") from None
-
-    def _episodes_remain(self) -> bool:
-        buffers = self.envs.buffers
-        numbers = buffers.episode * buffers.num_envs + np.arange(buffers.num_envs)
-        return bool(numbers.min() < (self.plan.episodes or 0))
+            raise RlctlError(
+                f"{self.name}, at step {steps:,} of an evaluation: {mistake}."
+            ) from None
 
     def close(self) -> None:
         self.envs.close()

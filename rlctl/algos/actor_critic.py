@@ -1,5 +1,6 @@
 """A synchronous actor-critic: one RMSProp step on each short, fresh rollout."""
 
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
@@ -7,15 +8,17 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor
 
+from rlctl.algos.advantages import explained_variance
 from rlctl.algos.base import Algorithm
-from rlctl.algos.batches import Batch
 from rlctl.algos.losses import average, value_errors
-from rlctl.algos.optimisers import RmsProp, minimise
-from rlctl.algos.rollout import acted
+from rlctl.algos.minibatches import Minibatch, Minibatches
+from rlctl.algos.optimisers import RmsProp
+from rlctl.algos.rollout import Rollout, acted
 from rlctl.algos.settings import AlgoSettings
 from rlctl.engine import Engine
 from rlctl.envs.spaces import Spaces
 from rlctl.nets.distributions import chosen
+from rlctl.nets.model import Model
 from rlctl.nets.normalisers import moments
 from rlctl.nets.settings import Heads, NetworkSettings
 from rlctl.schema import Count, NonNegative, Positive
@@ -43,7 +46,7 @@ def actor_loss(log_probs: Tensor, advantages: Tensor, valid: Tensor) -> Tensor:
 class ActorCritic(Algorithm[ActorCriticSettings]):
     Settings = ActorCriticSettings
     optimiser = RmsProp
-    reports = ("loss", "policy_loss", "value_loss", "entropy")
+    reports = ("loss", "policy_loss", "value_loss", "entropy", "explained_variance")
 
     @classmethod
     def heads(
@@ -52,36 +55,49 @@ class ActorCritic(Algorithm[ActorCriticSettings]):
         one_branch = len(spaces.branches) == 1 and not spaces.continuous_size
         return replace(plain, shared=network.shared is True, action_values=one_branch)
 
+    def __init__(
+        self, settings: ActorCriticSettings, model: Model, rollout: Rollout, engine: Engine
+    ) -> None:
+        super().__init__(settings, model, rollout, engine)
+        whole_rollout = Minibatches.whole(rollout, settings.sequence)
+        self.compute_advantages = engine.capture(self._compute_advantages)
+        self.take_gradient_step = engine.capture(partial(self._gradient_step, whole_rollout))
+
     def start_policy(self) -> None:
         self.model.start_at(torch.zeros(()), torch.tensor(self.settings.start_sd))
 
-    def prepare(self, engine: Engine) -> None:
-        everything = 2 * self.rollout.horizon * self.rollout.slots  # sequences may overlap
-        self.batch = Batch(self.rollout, everything, self.settings.sequence)
-        self.batch.run(lambda: None, self.batch.starts)  # its rows never change
-        self.run_step = engine.capture(self.gradient_step)
-
     def update(self, generator: np.random.Generator) -> None:
-        self.run_step()
+        self.compute_advantages()
+        self.take_gradient_step()
 
-    def level_error(self, errors: Tensor, valid: Tensor) -> Tensor:
-        """The whole mean error. Learning it by gradient would make unusual states look bad."""
-        return moments(errors, valid)[0].float()
+    def _compute_advantages(self) -> None:
+        """Fills `returns` and `advantages` by GAE."""
+        model, rollout, valid = self.model, self.rollout, acted(self.rollout.valid)
+        by_stream = rollout.advantages(rollout.values, model.gammas, self.settings.gae_lambda)
+        returns = by_stream + acted(rollout.values)
+        acted(self.returns).copy_(returns)
+        self.meter.add(explained_variance=explained_variance(by_stream, returns, valid))
+        # The whole mean error goes at once. Learning it would make unusual states look bad.
+        model.rescale_critic(returns, valid, shift=moments(by_stream, valid)[0].float())
 
-    def gradient_step(self) -> None:
-        take, now = self.batch.take, self.now
-        advantages = self.set_targets(self.settings.gae_lambda)
         # In the critic's units, so that the entropy bonus means the same at any scale of reward.
-        unit = (self.model.popart.sd * self.stream_weights.abs()).sum().clamp(min=1e-30)
-        acted(self.advantages).copy_(advantages / unit)
+        unit = (model.popart.sd * self.stream_weights.abs()).sum().clamp(min=1e-30)
+        acted(self.advantages).copy_((by_stream * self.stream_weights).sum(1) / unit)
 
-        valid, action = take(self.rollout.valid).float(), self.batch.actions()
-        policy, values, action_values, _ = self.batch.through(self.model)
-        if action_values is not None:
-            values = chosen(action_values, action.discrete)
-        policy_loss = actor_loss(policy.log_prob(action), take(self.advantages), valid)
-        value_loss = average(value_errors(values, values, take(self.targets), None), valid)
-        entropy = average(policy.entropy(), valid)
-        loss = policy_loss + now["value_weight"] * value_loss - now["entropy"] * entropy
-        minimise(loss, list(self.optimisers.values()), now["lr"])
+    def _gradient_step(self, batch: Minibatch) -> None:
+        scheduled, valid, actions = self.scheduled, batch.valid, batch.actions
+        output = batch.forward(self.model)
+        policy_loss = actor_loss(
+            output.policy.log_prob(actions), batch.take(self.advantages), valid
+        )
+
+        values = output.values
+        if output.action_values is not None:
+            values = chosen(output.action_values, actions.discrete)
+        targets = self.model.popart.to_standard(batch.take(self.returns))
+        value_loss = average(value_errors(values, values, targets, None), valid)
+
+        entropy = average(output.policy.entropy(), valid)
+        loss = policy_loss + scheduled["value_weight"] * value_loss - scheduled["entropy"] * entropy
+        self.minimise(loss)
         self.meter.add(loss=loss, policy_loss=policy_loss, value_loss=value_loss, entropy=entropy)

@@ -1,24 +1,21 @@
 """What the trainer asks of an algorithm, and the state that all of them keep."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from rlctl.algos.batches import Batch
-from rlctl.algos.optimisers import Adam, Optimiser
-from rlctl.algos.returns import explained_variance, gae
-from rlctl.algos.rollout import Rollout, acted
+from rlctl.algos.optimisers import Adam, Optimiser, minimise
+from rlctl.algos.rollout import Rollout
 from rlctl.algos.settings import AlgoSettings
 from rlctl.engine import Engine
 from rlctl.envs.spaces import Spaces
+from rlctl.errors import UsageError
 from rlctl.nets.model import Model
 from rlctl.nets.names import named_tensors, to_arrays
-from rlctl.nets.normalisers import moments, moving_rate
 from rlctl.nets.settings import Heads, NetworkSettings
 
 S = TypeVar("S", bound=AlgoSettings)
@@ -33,6 +30,8 @@ class Meter:
 
     def add(self, **scalars: Tensor) -> None:
         for name, scalar in scalars.items():
+            if name not in self.names:
+                raise UsageError(f"Add {name} to the algorithm's `reports`, to log it.")
             total, count = self.table[self.names.index(name)].unbind()
             total.add_(scalar.detach())
             count.add_(1)
@@ -44,10 +43,14 @@ class Meter:
 
 
 class Algorithm(ABC, Generic[S]):
-    Settings: ClassVar[type[AlgoSettings]]
+    """Turns each rollout into an update of the model. docs/design.md shows how to add one.
+
+    A subclass's `__init__` makes its buffers, and captures the functions that `update` calls.
+    """
+
+    Settings: ClassVar[type[AlgoSettings]] = AlgoSettings
     optimiser: ClassVar[type[Optimiser]] = Adam
-    reports: ClassVar[tuple[str, ...]]
-    pretrains = False
+    reports: ClassVar[tuple[str, ...]] = ()  # the names that it gives to `meter.add`
 
     @classmethod
     def heads(cls, settings: S, spaces: Spaces, network: NetworkSettings, plain: Heads) -> Heads:
@@ -62,73 +65,37 @@ class Algorithm(ABC, Generic[S]):
             name: self.optimiser(parameters, settings.max_gradient_norm, settings.lr_width, fan_ins)
             for name, parameters in model.networks().items()
         }
-        self.meter = Meter((*self.reports, "explained_variance"), engine.device)
+        self.meter = Meter(self.reports, engine.device)
         self._scheduled = torch.zeros(len(settings.scheduled), device=engine.device)
-        self.now = dict(zip(settings.scheduled, self._scheduled, strict=True))
-        # Rollout-shaped; values and targets are in the critic's standard units.
+        # This iteration's value of each setting that takes a schedule, as a tensor.
+        self.scheduled = dict(zip(settings.scheduled, self._scheduled, strict=True))
+        # For an algorithm to fill, and for minibatches to take their rows from.
         self.advantages = rollout.zeros()
-        self.old_values, self.targets = (torch.zeros_like(rollout.values) for _ in range(2))
-        self.fresh_values = torch.zeros_like(rollout.values)  # in raw reward
-        self.prepare(engine)
-
-    @abstractmethod
-    def prepare(self, engine: Engine) -> None:
-        """Makes buffers, and captures the functions that `update` calls."""
+        self.returns = torch.zeros_like(rollout.values)  # the critic's targets, in raw reward
 
     def start_policy(self) -> None:
         """Sets the starting mean and sd of a new model."""
 
     @abstractmethod
     def update(self, generator: np.random.Generator) -> None:
-        """Learns from the rollout."""
+        """Learns from the rollout. All chance must come from `generator`."""
 
-    def pretrain(self, generator: np.random.Generator) -> None:
-        """Takes the place of the first `update`, if `pretrains` is set."""
+    def first_update(self, generator: np.random.Generator) -> None:
+        """Takes the place of `update` in a run's first iteration."""
+        self.update(generator)
 
     def follow_schedules(self, step: int, total: int) -> dict[str, float]:
-        values = {name: getattr(self.settings, name) or 0.0 for name in self.settings.scheduled}
-        for name, schedule in self.settings.schedule.items():
-            values[name] *= schedule.factor(step, total)
-        # Many components that all drift carry the state too far from anything that was learned.
+        """Sets `scheduled` to the values at this step, and returns them."""
+        values = self.settings.scheduled_values(step, total)
+        # Correlated noise in many components would carry the state far from all that was learnt.
         values["noise_correlation"] **= max(1, self.model.spaces.continuous_size)
         self._scheduled.copy_(torch.from_numpy(np.fromiter(values.values(), np.float32)))
         return values
 
-    def estimate(self, lam: float, values: Tensor) -> Tensor:
-        """Each stream's advantages in raw reward, as [horizon * slots, streams]."""
-        rollout = self.rollout
-        outcome = rollout.reward[1:], values, rollout.terminated[1:], rollout.valid[:-1]
-        return gae(*outcome, self.model.gammas, lam).flatten(0, 1)
-
-    def set_targets(self, lam: float, fresh_values: Tensor | None = None) -> Tensor:
-        """Fills `targets` and `old_values`, and returns the advantages summed by weight."""
-        rollout, scale = self.rollout, self.model.popart
-        values = rollout.values if fresh_values is None else fresh_values
-        advantages, valid = self.estimate(lam, values), acted(rollout.valid)
-        targets = advantages + acted(values)
-        scale.update(targets, self.level_error(advantages, valid), valid, self.model.value_head)
-        acted(self.targets).copy_(scale.to_standard(targets) * valid[:, None])
-        acted(self.old_values).copy_(scale.to_standard(acted(rollout.values)) * valid[:, None])
-        if fresh_values is None:
-            self.meter.add(explained_variance=explained_variance(advantages, targets, valid))
-        return (advantages * self.stream_weights).sum(1)
-
-    def level_error(self, errors: Tensor, valid: Tensor) -> Tensor:
-        """What to add to all values at once: an error that all rows share is slow to learn."""
-        mean, scatter = (each.float() for each in moments(errors, valid))
-        shared = mean * (mean.square() / (mean.square() + scatter + 1e-30)).square()
-        return shared * min(1, 10 * moving_rate(len(errors)))
-
-    def revaluer(self, batch: Batch, engine: Engine) -> Callable[[], None]:
-        """A function that fills `fresh_values` by the critic as it is then. Not for memory."""
-        model, rollout = self.model, self.rollout
-
-        @torch.no_grad()
-        def revalue() -> None:
-            features = model.inputs.forward([batch.take(entry) for entry in rollout.observations])
-            batch.put(self.fresh_values, model.popart.to_raw(model.values(features)))
-
-        return partial(batch.run, engine.capture(revalue), np.arange(rollout.valid.numel()))
+    def minimise(self, loss: Tensor, *networks: str) -> None:
+        """Takes one optimiser step for each of these networks, by default all."""
+        optimisers = [self.optimisers[name] for name in networks or self.optimisers]
+        minimise(loss, optimisers, self.scheduled["lr"])
 
     def tensors(self) -> dict[str, Tensor]:
         """All that must be saved, apart from the model and the optimisers."""

@@ -8,19 +8,20 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor
 
+from rlctl.algos.advantages import damping, explained_variance, shared_error, standardised
 from rlctl.algos.base import Algorithm
-from rlctl.algos.batches import Batch
 from rlctl.algos.losses import average, value_errors
-from rlctl.algos.optimisers import minimise
-from rlctl.algos.returns import damping, standardised
-from rlctl.algos.rollout import acted
+from rlctl.algos.minibatches import Minibatch, Minibatches, capture_revaluing
+from rlctl.algos.rollout import Rollout, acted
 from rlctl.algos.settings import AlgoSettings, action_breadth
 from rlctl.engine import Engine
 from rlctl.envs.spaces import Spaces
+from rlctl.nets.model import Model
 from rlctl.nets.settings import Heads, NetworkSettings
 from rlctl.schema import Count, NonNegative, Positive
 
-LARGEST_GUIDED_RATIO = 2.0
+LARGEST_GUIDED_RATIO = 2.0  # a heuristic's action can be so unlikely that its ratio explodes
+LARGEST_LOG_RATIO = 20  # so that no other ratio overflows
 
 
 class PpoSettings(AlgoSettings, frozen=True):
@@ -60,7 +61,10 @@ def clipped_objective(ratio: Tensor, advantages: Tensor, clip: Tensor) -> Tensor
 
 class Ppo(Algorithm[PpoSettings]):
     Settings = PpoSettings
-    reports = ("loss", "policy_loss", "value_loss", "entropy", "kl", "clip_fraction")
+    reports = (
+        *("loss", "policy_loss", "value_loss", "entropy"),
+        *("kl", "clip_fraction", "explained_variance"),
+    )
 
     @classmethod
     def heads(
@@ -68,84 +72,110 @@ class Ppo(Algorithm[PpoSettings]):
     ) -> Heads:
         return replace(plain, variance=settings.variance)
 
+    def __init__(
+        self, settings: PpoSettings, model: Model, rollout: Rollout, engine: Engine
+    ) -> None:
+        super().__init__(settings, model, rollout, engine)
+        self.start_sd = float(settings.start_sd)  # training/auto.py has made these numbers
+        self.minibatches = Minibatches(rollout, int(settings.minibatch), settings.sequence)
+        self.values = torch.zeros_like(rollout.values)  # the latest estimates, in raw reward
+        self.usual_variance, self.damping = torch.zeros(2, device=engine.device).unbind()
+        # Valuing the rollout again costs little, unless it takes convolutions or memory.
+        is_costly = model.inputs.images or model.memory_size
+        self.estimates = 1 if is_costly else max(1, min(settings.estimates, settings.epochs // 2))
+
+        self.use_acting_values = engine.capture(self._use_acting_values)
+        self.compute_advantages = engine.capture(self._compute_advantages)
+        self.take_gradient_steps = self.minibatches.capture(engine, self._gradient_step)
+        if self.estimates > 1:
+            self.revalue = capture_revaluing(model, self.minibatches, self.values, engine)
+
     def start_policy(self) -> None:
         self.model.start_at(torch.zeros(()), torch.tensor(self.start_sd))
 
-    def prepare(self, engine: Engine) -> None:
-        size, start_sd = self.settings.minibatch, self.settings.start_sd
-        assert size != "auto" and start_sd != "auto", "training/auto.py resolves these"
-        self.batch, self.start_sd = Batch(self.rollout, size, self.settings.sequence), start_sd
-        self.usual_variance, self.advantage_size = torch.zeros(2, device=engine.device).unbind()
-        self.run_advantages = engine.capture(self.set_advantages)
-        self.run_step = engine.capture(self.gradient_step)
-        # Valuing the rollout again costs little, unless it takes convolutions or memory.
-        cheap = not (self.model.inputs.images or self.model.memory_size)
-        self.estimates = max(1, min(self.settings.estimates, self.settings.epochs // 2) * cheap)
-        if self.estimates > 1:
-            self.revalue = self.revaluer(self.batch, engine)
-            self.run_fresh_advantages = engine.capture(
-                lambda: self.set_advantages(self.fresh_values)
-            )
-
     def update(self, generator: np.random.Generator) -> None:
-        batch, starts = self.batch, self.batch.valid_starts()
-        order = batch.shuffled(starts, self.settings.epochs * batch.count(starts), generator)
-        first, *later = np.array_split(order.reshape(-1, batch.width), self.estimates)
-        self.run_advantages()
-        batch.run(self.run_step, first.ravel())
-        for part in later:
-            self.revalue()
-            self.run_fresh_advantages()
-            batch.run(self.run_step, part.ravel())
+        """Takes a gradient step on each minibatch of all epochs.
 
-    def set_advantages(self, fresh_values: Tensor | None = None) -> None:
-        advantages = self.set_targets(self.settings.gae_lambda, fresh_values)
+        Published PPO computes the advantages once, which is `estimates=1`. With more, the critic
+        values the rollout again between equal shares of the steps.
+        """
+        minibatches = self.minibatches.epochs(self.settings.epochs, generator)
+        for estimate, share in enumerate(np.array_split(minibatches, self.estimates)):
+            if estimate == 0:
+                self.use_acting_values()
+            else:
+                self.revalue()
+            self.compute_advantages()
+            self.take_gradient_steps(share)
+
+    def _use_acting_values(self) -> None:
+        """Starts from the values that were taken in acting, and measures how far off they were."""
+        rollout, valid = self.rollout, acted(self.rollout.valid)
+        self.values.copy_(rollout.values)
+        errors = rollout.advantages(rollout.values, self.model.gammas, self.settings.gae_lambda)
+        returns = errors + acted(rollout.values)
+        self.meter.add(explained_variance=explained_variance(errors, returns, valid))
+        summed = (errors * self.stream_weights).sum(1)
+        self.damping.copy_(damping(summed, valid, self.usual_variance))
+
+    def _compute_advantages(self) -> None:
+        """Fills `returns` and `advantages` by GAE on `values`."""
         valid = acted(self.rollout.valid)
-        if fresh_values is None:
-            self.advantage_size.copy_(damping(advantages, valid, self.usual_variance))
-        acted(self.advantages).copy_(
-            standardised(advantages, valid, centre=True) * self.advantage_size
+        by_stream = self.rollout.advantages(
+            self.values, self.model.gammas, self.settings.gae_lambda
         )
+        returns = by_stream + acted(self.values)
+        acted(self.returns).copy_(returns)
+        self.model.rescale_critic(returns, valid, shift=shared_error(by_stream, valid))
 
-    def gradient_step(self) -> None:
-        rollout, take, now = self.rollout, self.batch.take, self.now
-        valid, guided = take(rollout.valid).float(), take(rollout.guided)
-        policy, values, _, _ = self.batch.through(self.model)
+        summed = (by_stream * self.stream_weights).sum(1)
+        acted(self.advantages).copy_(standardised(summed, valid, centre=True) * self.damping)
 
-        log_ratio = policy.log_prob_parts(self.batch.actions()) - take(rollout.log_probs)
+    def _gradient_step(self, batch: Minibatch) -> None:
+        rollout, scheduled, valid = self.rollout, self.scheduled, batch.valid
+        output = batch.forward(self.model)
+
+        # The policy's loss.
+        log_ratio = output.policy.log_prob_parts(batch.actions) - batch.take(rollout.log_probs)
         if self.settings.ratio == "joint":
             log_ratio = log_ratio.sum(1, keepdim=True)
-        # A heuristic's action can be so unlikely that its ratio explodes.
-        log_ratio = log_ratio.clamp(
-            max=torch.where(guided, math.log(LARGEST_GUIDED_RATIO), 20)[:, None]
-        )
+        guided = batch.take(rollout.guided)
+        largest = torch.where(guided, math.log(LARGEST_GUIDED_RATIO), LARGEST_LOG_RATIO)
+        log_ratio = log_ratio.clamp(max=largest[:, None])
         ratio = log_ratio.exp()
-        policy_loss = -average(clipped_objective(ratio, take(self.advantages), now["clip"]), valid)
+        objective = clipped_objective(ratio, batch.take(self.advantages), scheduled["clip"])
+        policy_loss = -average(objective, valid)
 
-        value_clip = now["value_clip"] if self.settings.value_clip else None
-        errors = value_errors(values, take(self.old_values), take(self.targets), value_clip)
-        value_loss, entropy = average(errors, valid), average(policy.entropy(), valid)
-        bonus = now["entropy"] * entropy / action_breadth(self.model.spaces.continuous_size)
-        loss = policy_loss + now["value_weight"] * value_loss - bonus
-        minimise(loss, list(self.optimisers.values()), now["lr"])
-        self.steer_noise()
+        # The critic's loss, in standard units.
+        old_values = self.model.popart.to_standard(batch.take(rollout.values))
+        targets = self.model.popart.to_standard(batch.take(self.returns))
+        value_clip = scheduled["value_clip"] if self.settings.value_clip else None
+        value_loss = average(value_errors(output.values, old_values, targets, value_clip), valid)
 
+        # The entropy bonus, and the step.
+        entropy = average(output.policy.entropy(), valid)
+        bonus = scheduled["entropy"] * entropy / action_breadth(self.model.spaces.continuous_size)
+        loss = policy_loss + scheduled["value_weight"] * value_loss - bonus
+        self.minimise(loss)
+        self._bound_sd()
+
+        # The figures to report. A heuristic's actions say nothing of how far the policy has moved.
         own, ratio, log_ratio = valid * ~guided, ratio.detach(), log_ratio.detach()
         kl = average((ratio - 1 - log_ratio).sum(1), own)
-        clipped = average(((ratio - 1).abs() > now["clip"]).float().mean(1), own)
+        clipped = average(((ratio - 1).abs() > scheduled["clip"]).float().mean(1), own)
         self.meter.add(loss=loss, policy_loss=policy_loss, value_loss=value_loss, entropy=entropy)
         self.meter.add(kl=kl, clip_fraction=clipped)
 
-    def steer_noise(self) -> None:
+    def _bound_sd(self) -> None:
         """Shifts `log_sd` in place so its mean lies between the scheduled floor and ceiling."""
-        log_sd, now = self.model.log_sd.detach(), self.now
+        log_sd, scheduled = self.model.log_sd.detach(), self.scheduled
         if not log_sd.numel():
             return
         level = wanted = log_sd.mean()
         if self.model.design.scaled_actions:
-            ceiling = now["max_sd"] * max(1, self.start_sd / self.settings.max_sd)
+            ceiling = scheduled["max_sd"] * max(1, self.start_sd / self.settings.max_sd)
             wanted = wanted.minimum(ceiling.clamp(min=1e-3).log())
-        wanted = wanted.maximum(now["min_sd"].clamp(max=self.start_sd).log())
+        wanted = wanted.maximum(scheduled["min_sd"].clamp(max=self.start_sd).log())
         log_sd.add_(wanted - level)
 
     def tensors(self) -> dict[str, Tensor]:

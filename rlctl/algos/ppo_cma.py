@@ -1,6 +1,5 @@
 """PPO-CMA (Hämäläinen et al., arXiv 1810.02541): fits the variance, then the mean."""
 
-from collections.abc import Callable
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
@@ -9,18 +8,18 @@ from msgspec import Meta
 from msgspec.structs import replace
 from torch import Tensor
 
+from rlctl.algos.advantages import explained_variance, shared_error, standardised
 from rlctl.algos.base import Algorithm
-from rlctl.algos.batches import Batch
 from rlctl.algos.losses import value_errors
-from rlctl.algos.optimisers import minimise
-from rlctl.algos.returns import standardised
-from rlctl.algos.rollout import acted
+from rlctl.algos.minibatches import Minibatch, Minibatches, capture_revaluing
+from rlctl.algos.rollout import Rollout, acted
 from rlctl.algos.settings import AlgoSettings
 from rlctl.engine import Engine
-from rlctl.envs.spaces import Array, Spaces
+from rlctl.envs.spaces import Spaces
 from rlctl.errors import UsageError
 from rlctl.nets.actions import is_bounded
 from rlctl.nets.inputs import Features
+from rlctl.nets.model import Model
 from rlctl.nets.settings import Heads, NetworkSettings
 from rlctl.schema import Count, Finite, Fraction, Positive, Whole
 
@@ -69,7 +68,7 @@ def mean_loss(mean: Tensor, targets: Tensor, pull: Tensor) -> Tensor:
 
 class PpoCma(Algorithm[PpoCmaSettings]):
     Settings = PpoCmaSettings
-    reports = ("mean_loss", "variance_loss", "value_loss", "sd")
+    reports = ("mean_loss", "variance_loss", "value_loss", "sd", "explained_variance")
 
     @classmethod
     def heads(
@@ -88,68 +87,86 @@ class PpoCma(Algorithm[PpoCmaSettings]):
             )
         return replace(plain, shared=False, variance="separate", bounded=True)
 
-    def prepare(self, engine: Engine) -> None:
-        rollout, depth = self.rollout, self.settings.history
+    def __init__(
+        self, settings: PpoCmaSettings, model: Model, rollout: Rollout, engine: Engine
+    ) -> None:
+        super().__init__(settings, model, rollout, engine)
+        depth, actions = settings.history, rollout.action.continuous
         rollout.check_fits("The history", (depth + 1) * rollout.observation_bytes, ["algo.history"])
 
         def history_of(tensor: Tensor) -> Tensor:
             return tensor.new_zeros(depth, *acted(tensor).shape)
 
         self.past_observations = [history_of(entry) for entry in rollout.observations]
-        self.past_actions, self.deviations = (
-            history_of(rollout.action.continuous) for _ in range(2)
-        )
+        self.past_actions, self.deviations = history_of(actions), history_of(actions)
         self.past_weights = history_of(self.advantages)
         self.oldest = torch.zeros(1, dtype=torch.int64, device=engine.device)
-        self.mean_goals, self.pull = (torch.zeros_like(rollout.action.continuous) for _ in range(2))
+        self.values = torch.zeros_like(rollout.values)  # by the fitted critic, in raw reward
+        self.mean_goals, self.pull = torch.zeros_like(actions), torch.zeros_like(actions)
         self.start_mean, self.start_sd = (x.to(engine.device) for x in self._start_in_model_units())
 
-        self.batch = Batch(rollout, self.settings.minibatch)
-        self.revalue = self.revaluer(self.batch, engine)
-        self.pretrains = self.settings.pretrain_steps > 0
-        stages = [self.aim_critic, self.critic_step, self.remember, self.deviate]
-        stages += [self.variance_step, self.aim_mean, self.mean_step]
-        stages += [self.pretraining_step] * self.pretrains
-        self.fast = {stage: engine.capture(stage) for stage in stages}
+        self.minibatches = minibatches = Minibatches(rollout, settings.minibatch)
+        self.compute_returns = engine.capture(self._compute_returns)
+        self.fit_critic = minibatches.capture(engine, self._critic_step)
+        self.revalue = capture_revaluing(model, minibatches, self.values, engine)
+        self.add_to_history = engine.capture(self._add_to_history)
+        self.compute_deviations = minibatches.capture(engine, self._compute_deviations)
+        self.fit_variance = minibatches.capture(engine, self._variance_step)
+        self.compute_mean_goals = minibatches.capture(engine, self._compute_mean_goals)
+        self.fit_mean = minibatches.capture(engine, self._mean_step)
+        if settings.pretrain_steps:
+            self.pretrain = minibatches.capture(engine, self._pretraining_step)
+
+    def start_policy(self) -> None:
+        if not self.settings.pretrain_steps:
+            self.model.start_at(self.start_mean, self.start_sd)
+
+    def first_update(self, generator: np.random.Generator) -> None:
+        if steps := self.settings.pretrain_steps:
+            rows = self.minibatches.valid_starts()
+            self.pretrain(self.minibatches.shuffled(rows, steps, generator))
+        else:
+            self.update(generator)
 
     def update(self, generator: np.random.Generator) -> None:
-        batch, fast, new = self.batch, self.fast, self.batch.valid_starts()
-        updates = self.settings.updates or self.settings.epochs * batch.count(new)
-        fast[self.aim_critic]()
-        self._fit(self.critic_step, new, updates, generator)
+        minibatches, new = self.minibatches, self.minibatches.valid_starts()
+        steps = self.settings.updates or self.settings.epochs * minibatches.count(new)
+        self.compute_returns()
+        self.fit_critic(minibatches.shuffled(new, steps, generator))
         self.revalue()
-        fast[self.remember]()
+        self.add_to_history()
+
         # The variance goes first, around the old mean: that stretches it along the way ahead.
         past = np.flatnonzero(self.past_weights.cpu().numpy())
-        batch.run(fast[self.deviate], past)
-        self._fit(self.variance_step, past, updates, generator)
-        batch.run(fast[self.aim_mean], new)
-        self._fit(self.mean_step, new, updates, generator)
+        self.compute_deviations(past)
+        self.fit_variance(minibatches.shuffled(past, steps, generator))
 
-    def _fit(
-        self, step: Callable[[], None], rows: Array, updates: int, generator: np.random.Generator
-    ) -> None:
-        self.batch.run(self.fast[step], self.batch.shuffled(rows, updates, generator))
+        self.compute_mean_goals(new)
+        self.fit_mean(minibatches.shuffled(new, steps, generator))
 
-    def _features(self, observations: list[Tensor]) -> Features:
-        return self.model.inputs.forward([self.batch.take(entry) for entry in observations])
+    def _compute_returns(self) -> None:
+        """Fills `returns` with the critic's targets."""
+        rollout, valid = self.rollout, acted(self.rollout.valid)
+        errors = rollout.advantages(rollout.values, self.model.gammas, self.settings.critic_lambda)
+        returns = errors + acted(rollout.values)
+        acted(self.returns).copy_(returns)
+        self.meter.add(explained_variance=explained_variance(errors, returns, valid))
+        self.model.rescale_critic(returns, valid, shift=shared_error(errors, valid))
 
-    def aim_critic(self) -> None:
-        self.set_targets(self.settings.critic_lambda)
-
-    def critic_step(self) -> None:
-        take, settings = self.batch.take, self.settings
-        values = self.model.values(self._features(self.rollout.observations))
-        clip = self.now["value_clip"] if settings.value_clip else None
-        old, targets = take(self.old_values), take(self.targets)
-        loss = value_errors(values, old, targets, clip, l1=settings.critic_loss == "l1").mean()
-        minimise(loss, [self.optimisers["critic"]], self.now["lr"])
+    def _critic_step(self, batch: Minibatch) -> None:
+        model, is_l1 = self.model, self.settings.critic_loss == "l1"
+        values = model.values(model.inputs.forward(batch.observations))
+        old_values = model.popart.to_standard(batch.take(self.rollout.values))
+        targets = model.popart.to_standard(batch.take(self.returns))
+        clip = self.scheduled["value_clip"] if self.settings.value_clip else None
+        loss = value_errors(values, old_values, targets, clip, l1=is_l1).mean()
+        self.minimise(loss, "critic")
         self.meter.add(value_loss=loss)
 
-    def remember(self) -> None:
+    def _add_to_history(self) -> None:
         """Computes the advantages, and writes this rollout over the history's oldest."""
         rollout, signed = self.rollout, self.settings.negatives == "signed"
-        by_stream = self.estimate(self.settings.gae_lambda, self.fresh_values)
+        by_stream = rollout.advantages(self.values, self.model.gammas, self.settings.gae_lambda)
         summed = (by_stream * self.stream_weights).sum(1)
         acted(self.advantages).copy_(standardised(summed, acted(rollout.valid), centre=False))
         weights = self.advantages if signed else self.advantages.clamp(min=0)
@@ -158,47 +175,41 @@ class PpoCma(Algorithm[PpoCmaSettings]):
             past.index_copy_(0, self.oldest, acted(new)[None])
         self.oldest.add_(1).masked_fill_(self.oldest == self.settings.history, 0)
 
-    @torch.no_grad()
-    def deviate(self) -> None:
-        mean = self.model.mean(self._features(self.past_observations))
-        self.batch.put(self.deviations, self.batch.take(self.past_actions) - mean)
+    def _past_features(self, batch: Minibatch) -> Features:
+        return self.model.inputs.forward([batch.take(entry) for entry in self.past_observations])
 
-    def variance_step(self) -> None:
-        take = self.batch.take
-        log_sd = self.model.separate_log_sd(self._features(self.past_observations))
-        loss = variance_loss(log_sd, take(self.deviations), take(self.past_weights))
-        minimise(loss, [self.optimisers["variance"]], self.now["lr"])
+    @torch.no_grad()
+    def _compute_deviations(self, batch: Minibatch) -> None:
+        mean = self.model.mean(self._past_features(batch))
+        batch.put(self.deviations, batch.take(self.past_actions) - mean)
+
+    def _variance_step(self, batch: Minibatch) -> None:
+        log_sd = self.model.separate_log_sd(self._past_features(batch))
+        loss = variance_loss(log_sd, batch.take(self.deviations), batch.take(self.past_weights))
+        self.minimise(loss, "variance")
         self.meter.add(variance_loss=loss)
 
     @torch.no_grad()
-    def aim_mean(self) -> None:
-        take, features = self.batch.take, self._features(self.rollout.observations)
+    def _compute_mean_goals(self, batch: Minibatch) -> None:
+        features = self.model.inputs.forward(batch.observations)
         mean, log_sd = self.model.mean(features), self.model.separate_log_sd(features)
-        action, advantages = take(self.rollout.action.continuous), take(self.advantages)
-        goals, pull = mean_targets(action, mean, log_sd, advantages, self.settings.negatives)
-        self.batch.put(self.mean_goals, goals)
-        self.batch.put(self.pull, pull)
+        actions, advantages = batch.actions.continuous, batch.take(self.advantages)
+        goals, pull = mean_targets(actions, mean, log_sd, advantages, self.settings.negatives)
+        batch.put(self.mean_goals, goals)
+        batch.put(self.pull, pull)
         self.meter.add(sd=log_sd.exp().mean())
 
-    def mean_step(self) -> None:
-        mean = self.model.mean(self._features(self.rollout.observations))
-        loss = mean_loss(mean, self.batch.take(self.mean_goals), self.batch.take(self.pull))
-        minimise(loss, [self.optimisers["actor"]], self.now["lr"])
+    def _mean_step(self, batch: Minibatch) -> None:
+        mean = self.model.mean(self.model.inputs.forward(batch.observations))
+        loss = mean_loss(mean, batch.take(self.mean_goals), batch.take(self.pull))
+        self.minimise(loss, "actor")
         self.meter.add(mean_loss=loss)
 
-    def start_policy(self) -> None:
-        if not self.pretrains:
-            self.model.start_at(self.start_mean, self.start_sd)
-
-    def pretrain(self, generator: np.random.Generator) -> None:
-        rows, steps = self.batch.valid_starts(), self.settings.pretrain_steps
-        self._fit(self.pretraining_step, rows, steps, generator)
-
-    def pretraining_step(self) -> None:
-        features = self._features(self.rollout.observations)
+    def _pretraining_step(self, batch: Minibatch) -> None:
+        features = self.model.inputs.forward(batch.observations)
         mean, sd = self.model.mean(features), self.model.separate_log_sd(features).exp()
         loss = ((mean - self.start_mean).square() + (sd - self.start_sd).square()).mean()
-        minimise(loss, [self.optimisers["actor"], self.optimisers["variance"]], self.now["lr"])
+        self.minimise(loss, "actor", "variance")
 
     def _start_in_model_units(self) -> tuple[Tensor, Tensor]:
         codecs = self.model.codec.codecs

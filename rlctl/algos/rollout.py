@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from rlctl import machine
+from rlctl.algos.advantages import Transitions, gae
 from rlctl.nets.distributions import Action
 from rlctl.nets.model import Model
 
@@ -14,7 +15,7 @@ from rlctl.nets.model import Model
 class Rollout:
     """One iteration's experience, as [horizon + 1, slots, ...]. The last row is only valued.
 
-    `reward[t]` and `terminated[t]` tell what came of the action in row t - 1.
+    `reward[t]`, `terminated[t]` and `truncated[t]` tell what came of the action in row t - 1.
     Rows that are not `valid` are padding, and never reach a loss or a statistic.
     """
 
@@ -40,9 +41,29 @@ class Rollout:
         self.log_probs = self.zeros(spaces.continuous_size + len(spaces.branches))
         self.values = self.zeros(streams)
         self.reward = self.zeros(streams)
-        self.terminated, self.first, self.valid, self.guided = (
-            self.zeros(dtype=torch.bool) for _ in range(4)
+        self.terminated, self.truncated, self.first, self.valid, self.guided = (
+            self.zeros(dtype=torch.bool) for _ in range(5)
         )
+        self.waiting = self.zeros(dtype=torch.bool) if spaces.takes_turns else None
+        # Where `truncated`, the value of the episode's last observation. An env that spends a step
+        # on its reset shows that observation in the row itself, and needs none.
+        self.final_values = self.zeros(streams) if spaces.resets_within_step else None
+
+    def advantages(self, values: Tensor, gammas: Tensor, lam: float) -> Tensor:
+        """Each stream's GAE in raw reward, [horizon * slots, streams], for raw `values`."""
+        truncated, next_values = self.truncated[1:], values[1:]
+        if self.final_values is not None:
+            next_values = torch.where(truncated[..., None], self.final_values[1:], next_values)
+        steps = Transitions(
+            reward=self.reward[1:],
+            values=values[:-1],
+            next_values=next_values,
+            terminated=self.terminated[1:],
+            truncated=truncated,
+            valid=self.valid[:-1],
+            waiting=self.waiting,
+        )
+        return gae(steps, gammas, lam).flatten(0, 1)
 
     def zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.zeros(self.horizon + 1, self.slots, *shape, dtype=dtype, device=self.device)

@@ -50,6 +50,13 @@ class AlgoSettings(Plain, frozen=True):
     noise_correlation: Fraction
     schedule: dict[str, Schedule]
 
+    def scheduled_values(self, step: int, total: int) -> dict[str, float]:
+        """The value of each setting in `scheduled` at this step of `total`."""
+        values = {name: getattr(self, name) or 0.0 for name in self.scheduled}
+        for name, schedule in self.schedule.items():
+            values[name] *= schedule.factor(step, total)
+        return values
+
     def __post_init__(self) -> None:
         if unknown := sorted(set(self.schedule) - set(self.scheduled)):
             name = unknown[0]

@@ -8,7 +8,7 @@ import sys
 import traceback
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -180,9 +180,9 @@ def export(
     rlctl export runs/arm
     rlctl export runs/arm --best --output arm.pt2
     """
-    from rlctl.cli.export_command import export_policy
+    from rlctl.cli.export_command import show_export
 
-    export_policy(path, output, format and format.value, best, trust, sample)
+    show_export(path, output, format=format and format.value, sample=sample, best=best, trust=trust)
 
 
 @app.command()
@@ -218,11 +218,17 @@ def main() -> None:
         if error.errno not in MACHINE_FAULTS and not _is_ours(error):
             raise  # a fault in the user's env, which gets its traceback
         _fail(": ".join(str(part) for part in (error.filename, error.strerror) if part), 1)
-    except Stopped as stop:
-        if stop.signal_number == getattr(signal, "SIGHUP", None):
-            # The shell and the system each send one, and Python takes a moment to exit.
-            atexit.register(signal.signal, stop.signal_number, signal.SIG_IGN)
-        sys.exit(128 + stop.signal_number)
+    except Stopped as stop:  # in a sweep
+        _exit(128 + stop.signal_number)
+    except SystemExit as stop:
+        _exit(stop.code)
+
+
+def _exit(status: Any) -> NoReturn:
+    if hasattr(signal, "SIGHUP") and status == 128 + signal.SIGHUP:
+        # The shell and the system each send one, and Python takes a moment to exit.
+        atexit.register(signal.signal, signal.SIGHUP, signal.SIG_IGN)
+    sys.exit(status)
 
 
 def _is_ours(error: OSError) -> bool:

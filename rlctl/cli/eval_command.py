@@ -14,12 +14,11 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from rich.table import Table
 
 from rlctl.acting.evaluator import Evaluation, episode_index
+from rlctl.api import evaluate
 from rlctl.config.overrides import as_values
 from rlctl.console import console, notify
-from rlctl.deploy.evaluate import evaluate
-from rlctl.envs.backends.adapters import EVALUATION_CAP
-from rlctl.envs.backends.single import SingleEnvs
-from rlctl.envs.protocol import Episode
+from rlctl.envs.episode_plan import EVALUATION_CAP
+from rlctl.envs.protocol import EnvBatch, Episode
 from rlctl.reports.display import number
 
 
@@ -32,7 +31,7 @@ def show_evaluation(
     task = progress.add_task("", total=episodes)
     seen: set[int] = set()
 
-    def count(envs: SingleEnvs, finished: Sequence[Episode]) -> None:
+    def count(envs: EnvBatch, finished: Sequence[Episode]) -> None:
         if finished:
             seen.update(episode_index(envs.buffers, episode) for episode in finished)
             progress.update(task, completed=len(seen))

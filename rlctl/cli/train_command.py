@@ -15,16 +15,16 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from rlctl import machine
 from rlctl.config.arguments import read_arguments
 from rlctl.config.compose import Composer, answer, as_data, plain_errors
 from rlctl.config.overrides import as_values, first_job
 from rlctl.console import console
 from rlctl.reports import display
+from rlctl.schema import checked
 from rlctl.storage import variables
 
 if TYPE_CHECKING:
-    from rlctl.training.trainer import Result
+    from rlctl.api import Run
 
 
 def train(typed: Sequence[str]) -> None:
@@ -43,12 +43,15 @@ def train(typed: Sequence[str]) -> None:
     if first != arguments.overrides:  # with no sweep, a comma is part of a path, or a mistake
         config = composer.compose(arguments.overrides)
     with variables.applied(_env_set(config)):
+        data = as_data(config)
         with _quick_imports():
-            from rlctl.training.settings import resolve
+            from rlctl.training.settings import Settings
 
-            settings = resolve(as_data(config))
-            from rlctl.training import starting
-        _sign_off(starting.train(settings, display.for_stdout(), machine.cores()))
+            checked(
+                data, Settings
+            )  # most mistakes show before the seconds that torch's import takes
+            from rlctl import api
+        _sign_off(api.train_composed(data))
 
 
 def resume(path: Path, typed: Sequence[str], trusted: bool) -> None:
@@ -62,8 +65,8 @@ def resume(path: Path, typed: Sequence[str], trusted: bool) -> None:
             return
         overrides = as_values(typed)
         with _quick_imports():
-            from rlctl.training import starting
-        _sign_off(starting.resume(path, overrides, display.for_stdout(), machine.cores(), trusted))
+            from rlctl import api
+        _sign_off(api.resume(path, overrides=overrides, trust=trusted))
 
 
 def _env_set(config: DictConfig) -> dict[str, str]:
@@ -86,10 +89,10 @@ def _quick_imports() -> Iterator[None]:
         gc.enable()
 
 
-def _sign_off(result: "Result") -> None:
-    row, folder = result.row, shlex.quote(str(result.folder.path))
+def _sign_off(run: "Run") -> None:
+    row, folder = run.last_row, shlex.quote(str(run.path))
     played = "in evaluation" if "eval_return" in row else "in training"
     console().print(
-        f"Return {display.number(result.score)} {played}, after {row['step']:,} steps and "
+        f"Return {display.number(run.score)} {played}, after {row['step']:,} steps and "
         f"{row['seconds']:,.1f} s.\nNext: rlctl eval {folder}"
     )

@@ -8,10 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import hydra
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.utils import JobRuntime, setup_globals
 from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
@@ -19,9 +16,9 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rlctl.config import presets
 from rlctl.config.arguments import Arguments, read_arguments
-from rlctl.config.files import use_own_reader
+from rlctl.config.hydra_internals import config_loader
 from rlctl.config.overrides import for_hydra
-from rlctl.envs.atari_ids import names_atari_game
+from rlctl.envs.backends.atari.ids import names_atari_game
 from rlctl.errors import UsageError, suggestion
 from rlctl.schema import flattened, overridden
 
@@ -30,15 +27,8 @@ class Composer:
     """Composes a config as `hydra.main` would, without making its folders."""
 
     def __init__(self, arguments: Arguments) -> None:
-        use_own_reader()
-        setup_globals()
-        hydra.version.setbase("1.3")
-        JobRuntime().set("name", "rlctl")
         self.folders, self.name = arguments.folders, arguments.flags.get("--config-name", "config")
-        search_path = create_config_search_path(f"file://{self.folders[0]}")
-        for folder in self.folders[1:]:
-            search_path.prepend("command-line", f"file://{folder}", anchor="schema")
-        self.loader = ConfigLoaderImpl(search_path)
+        self.loader = config_loader(self.folders)
 
     def compose(self, typed: Sequence[str]) -> DictConfig:
         with plain_errors():

@@ -15,7 +15,7 @@ from rlctl.errors import UsageError, suggestion
 
 OPEN_MAPPINGS = ("env.kwargs", "env.streams", "algo.schedule", "network.encoders")
 # Paths and ids: as typed, whatever Hydra's grammar would make of them.
-TEXT_KEYS = ("checkpoint.path", "init_from", "env", "env.id", "env.heuristic")
+TEXT_KEYS = ("checkpoint.path", "init_from", "algo", "env", "env.id", "env.heuristic")
 # The setting that a group's name stands for, where there is no preset to compose.
 GROUP_KEYS = {"env": "env.id", "algo": "algo.name", "network": "network.encoder"}
 
@@ -53,7 +53,15 @@ def parsed(override: str, *, sweeping: bool = False) -> Override:
 
 def for_hydra(typed: Sequence[str], folders: Sequence[Path]) -> list[str]:
     """One run's overrides, spelt as Hydra needs them."""
-    return [_spelt(_single(each), folders) for each in typed]
+    overrides = [_single(each) for each in typed]
+    algos = [each.value() for each in overrides if each.key_or_group == "algo"]
+    if not (algos and ":" in str(algos[-1])):
+        return [_spelt(each, folders) for each in overrides]
+    # A user's class has no preset to list its keys, so its own Settings will check them.
+    name = QuotedString(str(algos[-1]), Quote.single).with_quotes()
+    others = [_spelt(each, folders) for each in overrides if each.key_or_group != "algo"]
+    others = [f"++{each}" if each.startswith("algo.") else each for each in others]
+    return ["algo=_own", f"algo.name={name}", *others]
 
 
 def first_job(typed: Sequence[str]) -> list[str]:

@@ -25,7 +25,8 @@ def options(group: str, folders: Sequence[Path]) -> list[str]:
     files = (
         (folder / group, file) for folder in folders for file in (folder / group).rglob("*.yaml")
     )
-    return sorted(file.relative_to(root).with_suffix("").as_posix() for root, file in files)
+    names = (file.relative_to(root).with_suffix("").as_posix() for root, file in files)
+    return sorted(name for name in names if name != "_own")
 
 
 def check_user_folder(folder: Path) -> None:

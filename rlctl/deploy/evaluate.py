@@ -19,6 +19,7 @@ from rlctl.deploy.recording import Recorder
 from rlctl.deploy.saved import load_model
 from rlctl.deploy.video import check_video, filming
 from rlctl.envs.episode_plan import EpisodePlan
+from rlctl.envs.factory import Factory
 from rlctl.envs.probe import probe
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.surroundings import running_env_code
@@ -43,40 +44,36 @@ class Conditions(Plain, frozen=True):
     threads: Count | Literal["auto"]
 
 
-def evaluate(
-    path: str | Path,
-    episodes: int = 20,
+def evaluate_saved(
+    path: Path,
+    episodes: int,
     *,
-    seed: int = 0,
-    sample: bool | None = None,
-    best: bool = False,
-    trust: bool = False,
-    overrides: Mapping[str, Any] | None = None,
-    video: str | Path | None = None,
-    record: str | Path | None = None,
-    watchers: Sequence[Watcher] = (),
+    seed: int,
+    sample: bool | None,
+    best: bool,
+    trusted: bool,
+    overrides: Mapping[str, Any],
+    factory: Factory | None,
+    video: Path | None,
+    record: Path | None,
+    watchers: Sequence[Watcher],
 ) -> Evaluation:
-    """Plays `episodes` episodes. `overrides` changes the env, as in {"env.kwargs.g": 12}.
-
-    With `sample` left out, the policy acts in the mode that the checkpoint stores.
-    """
+    """Does the work of `rlctl.evaluate`."""
     if not (1 <= episodes <= MOST_EPISODES and 0 <= seed <= LARGEST_SEED):
         raise UsageError(f"Play 1 to {MOST_EPISODES:,} episodes, with a seed from 0 to 2**62.")
     if video:
-        check_video(Path(video))
+        check_video(video)
     if record:
-        check_writable(Path(record), ".npz")
-    with variables.restored(Path(path), trust), ExitStack() as stack:
-        model, checkpoint = load_model(Path(path), best, trust)
-        conditions = _conditions(checkpoint, overrides or {}, trust)
-        settings = conditions.env
+        check_writable(record, ".npz")
+    with variables.restored(path, trusted), ExitStack() as stack:
+        model, checkpoint = load_model(path, best, trusted)
+        conditions = _conditions(checkpoint, overrides, trusted)
+        settings = replace(conditions.env, factory=factory)
         engine, cores = choose_engine(model, conditions.device, conditions.engine), machine.cores()
-        recorder, plan = (
-            Recorder(),
-            EpisodePlan(seed, episodes, render=bool(video), records=bool(record)),
-        )
+        plan = EpisodePlan(seed, episodes, render=bool(video), records=bool(record))
+        recorder = Recorder()
         watchers = [*watchers, recorder] if record else list(watchers)
-        video = video and Path(video).absolute()  # the env may work in another folder
+        video = video and video.absolute()  # the env may work in another folder
         stack.enter_context(running_env_code(settings))
         evaluates = checkpoint.config["eval"].get("every") != 0
         findings = probe(settings, evaluates=evaluates, render=bool(video))
@@ -84,15 +81,14 @@ def evaluate(
         checkpoint.spaces.check_same(findings.spaces, "training")
         for notice in filter(None, [findings.choice, describe_edits(checkpoint, settings)]):
             notify(notice)
-        stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(choose_threads(model, engine, conditions.threads, cores))
         evaluator = Evaluator(model.to(engine.device), settings, findings, plan, engine, cores)
         stack.enter_context(closing(evaluator))
         if video:
-            watchers.append(stack.enter_context(filming(Path(video), evaluator.envs, settings)))
+            watchers.append(stack.enter_context(filming(video, evaluator.envs, settings)))
         result = evaluator.run(checkpoint.mode_for(sample), watchers)
     if record:
-        recorder.save(Path(record), Policy(model.cpu(), checkpoint))
+        recorder.save(record, Policy(model.cpu(), checkpoint))
     return dataclasses.replace(result, step=checkpoint.step)
 
 

@@ -6,6 +6,7 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +16,48 @@ from torch import nn
 
 from rlctl.deploy.export_check import Run, check_export, plausible_inputs
 from rlctl.deploy.exported import ExportedPolicy
+from rlctl.deploy.outputs import check_writable
+from rlctl.deploy.saved import load_model
+from rlctl.envs.making import family_of
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import Array
+from rlctl.errors import UsageError
 from rlctl.imports import require
 from rlctl.nets.model import Model
 from rlctl.schema import checked
 from rlctl.storage.checkpoint import Checkpoint
 from rlctl.storage.files import replacing, writing
+
+FORMATS = {".onnx": "onnx", ".pt2": "pt2"}
+
+
+@dataclass(frozen=True)
+class Export:
+    """An exported file. It can be used as that file's path."""
+
+    path: Path
+    description: dict[str, Any]  # of its inputs, outputs and preprocessing, as stored in it
+    replaced: dict[str, Any] | None  # that of the file that was there, or {} if it had none
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+def export_saved(
+    path: Path,
+    output: Path | None,
+    kind: str | None,
+    sample: bool | None,
+    best: bool,
+    trusted: bool,
+) -> Export:
+    """Does the work of `rlctl.export`."""
+    kind = _format(output, kind)
+    model, checkpoint = load_model(path, best, trusted)
+    output = output or (path / f"policy.{kind}" if path.is_dir() else path.with_suffix(f".{kind}"))
+    check_writable(output)
+    replaced = _stored_description(output) if output.exists() else None
+    return Export(output, export(model, checkpoint, output, kind, sample), replaced)
 
 
 def export(
@@ -55,7 +91,7 @@ def export(
     return description
 
 
-def stored_description(file: Path) -> dict[str, Any]:
+def _stored_description(file: Path) -> dict[str, Any]:
     """The description in an exported file, or nothing if the file is not one."""
     with suppress(Exception):  # it may be any file at all
         if zipfile.is_zipfile(file):
@@ -111,20 +147,12 @@ def _described(arrays: Mapping[str, Array]) -> dict[str, Any]:
 
 def _outside_steps(env: EnvSettings) -> list[str]:
     """What was done to the env in training, innermost first, and must be done around the file."""
-    steps = []
-    if env.is_atari:
-        colour = ", grayscale_obs=False" if env.kwargs.get("obs_type") == "rgb" else ""
-        steps += [
-            "make the game with frameskip=1",
-            "end each reset with a frame of FIRE, if the game has it, and then no-ops, up to a "
-            "random total of at most 29 frames",
-            f"wrap that in AtariPreprocessing(noop_max=0, frame_skip={env.repeats}, "
-            f"screen_size={env.atari_size}{colour})",
-        ]
+    family = family_of(env)
+    steps = family.preprocessing()
     for name, arguments in env.wrapper_calls:
         listed = ", ".join(f"{key}={value!r}" for key, value in arguments.items())
         steps.append(f"wrap the env in {name.rpartition(':')[2]}({listed})")
-    if env.repeats > 1 and not env.is_atari:
+    if env.repeats > 1 and not family.repeats_actions:
         steps.append(f"repeat each action {env.repeats} times")
     if env.frames > 1:
         steps.append(
@@ -142,3 +170,21 @@ def _quiet() -> Iterator[None]:
             yield
     finally:
         logging.disable(logging.NOTSET)
+
+
+def _format(output: Path | None, kind: str | None) -> str:
+    """The format to write. A name that promises another is refused."""
+    if kind not in (None, *FORMATS.values()):
+        raise UsageError(f"There is no format {kind}. Choose onnx or pt2.")
+    suffix = output.suffix.lower() if output else ""
+    named = FORMATS.get(suffix)
+    if suffix == ".ckpt" or (named and kind and named != kind):
+        raise UsageError(
+            f"--output {output} does not suit this format: name a .{kind or 'onnx'} file."
+        )
+    if suffix and not (named or kind):
+        raise UsageError(
+            f"--output {output}: rlctl does not write {suffix} files. Name a .onnx or a .pt2 file, "
+            "or say with --format which of those this is to be."
+        )
+    return kind or named or "onnx"

@@ -107,6 +107,7 @@ def plausible_inputs(
     inputs = [
         _observations(leaf, reader, size, generator).astype(leaf.dtype).reshape(size, *leaf.shape)
         for leaf, reader in zip(spaces.observations, model.inputs.readers, strict=True)
+        if leaf.role != "critic"
     ]
     if spaces.mask:
         draws = [generator.random((size, choices)) for choices in spaces.branches]

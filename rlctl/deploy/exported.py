@@ -4,8 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from rlctl.envs.spaces import MASK_KEY
+from rlctl.nets.body import RecurrentState
 from rlctl.nets.distributions import Distribution, Noise
-from rlctl.nets.model import Model, RecurrentState
+from rlctl.nets.model import Model
 
 
 class ExportedPolicy(nn.Module):
@@ -15,7 +16,7 @@ class ExportedPolicy(nn.Module):
         super().__init__()
         self.samples = samples
         self.model, spaces = model, model.spaces
-        self.input_names = [leaf.name("obs") for leaf in spaces.observations]
+        self.input_names = [leaf.name("obs") for leaf in spaces.for_actor]
         self.output_names = [leaf.name("action") for leaf in spaces.actions]
         if spaces.mask:
             self.input_names.append(MASK_KEY)
@@ -41,6 +42,8 @@ class ExportedPolicy(nn.Module):
         named = dict(zip(self.input_names, inputs, strict=True))
         observations = [
             named[leaf.name("obs")].to(getattr(torch, leaf.stored_dtype))
+            if leaf.role != "critic"
+            else None
             for leaf in self.model.spaces.observations
         ]
         state = None

@@ -1,7 +1,6 @@
 """A trained policy, for use from Python."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from msgspec.structs import replace
 
 from rlctl.acting.actor import Actor, noise_generator, read_inputs
 from rlctl.acting.devices import choose_engine
-from rlctl.deploy.saved import load_model
 from rlctl.deploy.scoring import Scores, encode_actions, score
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.spaces import MASK_KEY, action_at
@@ -18,11 +16,6 @@ from rlctl.envs.values import EnvMistake, has_shape
 from rlctl.envs.view import View
 from rlctl.nets.model import Model, Output
 from rlctl.storage.checkpoint import Checkpoint
-
-
-def load(path: str | Path, *, best: bool = False, trust: bool = False) -> "Policy":
-    """Loads a run folder's newest or `best` checkpoint, or a checkpoint file. No env is needed."""
-    return Policy(*load_model(Path(path), best, trust))
 
 
 class Policy:
@@ -41,8 +34,13 @@ class Policy:
         self._engine = choose_engine(model, "cpu", engine)
         self._buffers = StepBuffers(self._spaces, num_envs=1, streams=1)
         self._buffers.valid[0] = True
-        self._view, self._first = View(self._buffers, 0), self._buffers.first.data
-        self._whole_view = View(self._buffers, 0, takes_stacks=True)
+        self._first = self._buffers.first.data
+        # By whether they are given whole stacks, and whether they are only for choosing an action.
+        self._views = {
+            (whole, choosing): View(self._buffers, 0, takes_stacks=whole, for_actor=choosing)
+            for whole in (False, True)
+            for choosing in (False, True)
+        }
         self._memory = torch.zeros(1, model.memory_size)
         self._generator = noise_generator(None)
         self._actors: dict[bool, Actor] = {}
@@ -93,25 +91,23 @@ class Policy:
             self._buffers.block[:] = before
 
     def _show(self, observation: Any, mask: Any, *, choosing: bool) -> None:
-        spaces, whole = self._spaces, True
-        for leaf in spaces.observations:
-            shape = np.shape(leaf.pick(observation))
-            if has_shape(shape, leaf.shape):
-                continue
-            if spaces.stack == 1 or not has_shape(shape, leaf.shape[1:]):
-                raise ValueError(f"{leaf.name('obs')} has the shape {shape}, not {leaf.shape}.")
-            whole = False  # one observation, which is ours to stack
+        spaces = self._spaces
+        whole = spaces.stack == 1 or self._is_whole_stack(observation)
         if spaces.mask:
             self._show_mask(observation, mask, choosing)
         elif mask is not None:
             raise ValueError("This policy has no discrete actions to mask.")
         try:
-            view = self._whole_view if whole else self._view
-            view.write_observation(observation, bool(self._first[0]))
+            self._views[whole, choosing].write_observation(observation, bool(self._first[0]))
         except EnvMistake as mistake:
             raise ValueError(f"The observation is unusable: {mistake}.") from None
         if fault := self._buffers.fault():
             raise ValueError(f"An observation holds NaN, infinity or a stray value: {fault.value}.")
+
+    def _is_whole_stack(self, observation: Any) -> bool:
+        """Whether it is stacked already. If not, it is one observation, which is ours to stack."""
+        leaves = self._spaces.for_actor
+        return all(has_shape(np.shape(leaf.pick(observation)), leaf.shape) for leaf in leaves)
 
     def _show_mask(self, observation: Any, mask: Any, choosing: bool) -> None:
         if mask is None and (source := self.model.spaces.mask):
@@ -119,6 +115,6 @@ class Policy:
             if mask is None and choosing:
                 raise ValueError("This policy was trained with action masks, so it needs mask=.")
         try:
-            self._view.write_mask(mask, final=not choosing)
+            self._views[True, choosing].write_mask(mask, final=not choosing)
         except EnvMistake as mistake:
             raise ValueError(f"The mask is unusable: {mistake}.") from None

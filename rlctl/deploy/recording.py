@@ -9,43 +9,69 @@ import numpy as np
 
 from rlctl.acting.evaluator import episode_index
 from rlctl.deploy.policy import Policy
-from rlctl.envs.backends.single import SingleEnvs
-from rlctl.envs.protocol import Episode
+from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.protocol import EnvBatch, Episode
 from rlctl.envs.spaces import MASK_KEY, Array
 from rlctl.storage.files import replacing, writing
 
 FINAL = "final_"  # before the name of an observation entry: one row per episode, not per step
 
 
+class Track:
+    """One slot's episode so far."""
+
+    def __init__(self) -> None:
+        self.columns: dict[str, list[Any]] = defaultdict(list)
+        self.score = 0.0
+        self.is_acting = False  # its latest observation wants an action
+
+    def add_observation(self, buffers: StepBuffers, observations: list[Array], slot: int) -> None:
+        for leaf, array in zip(buffers.spaces.observations, observations, strict=True):
+            self.columns[leaf.name("obs")].append(array[slot].astype(leaf.dtype))
+        if buffers.spaces.mask:
+            self.columns[MASK_KEY].append(buffers.mask[slot].copy())
+
+    def add_outcome(self, buffers: StepBuffers, slot: int, score: float) -> None:
+        """Files the step that was just taken. What comes while waiting goes to the last action."""
+        columns = self.columns
+        if self.is_acting:
+            for leaf, array in zip(buffers.spaces.actions, buffers.actions, strict=True):
+                columns[leaf.name("action")].append(array[slot].copy())
+            columns["reward"].append(0.0)
+            columns["streams"].append(np.zeros_like(buffers.reward[slot]))
+            columns["terminated"].append(False)
+        if columns["reward"]:
+            columns["reward"][-1] += score - self.score
+            columns["streams"][-1] += buffers.reward[slot]
+            columns["terminated"][-1] |= buffers.terminated[slot]
+            self.score = score
+
+
 class Recorder:
     """A watcher that keeps each agent's steps. The file's format is in docs/deploying.md."""
 
     def __init__(self) -> None:
-        self.open: dict[int, dict[str, list[Any]]] = {}
-        self.scores: dict[int, float] = {}
+        self.tracks: dict[int, Track] = {}
         self.episodes: list[dict[str, Array]] = []
 
-    def __call__(self, envs: SingleEnvs, finished: Sequence[Episode]) -> None:
-        buffers, spaces = envs.buffers, envs.buffers.spaces
-        for slot, steps in self.open.items():
-            for leaf, array in zip(spaces.actions, buffers.actions, strict=True):
-                steps[leaf.name("action")].append(array[slot].copy())
-            steps["reward"].append(buffers.score[slot] - self.scores[slot])
-            steps["streams"].append(buffers.reward[slot].copy())
-            steps["terminated"].append(buffers.terminated[slot])
-        for slot in np.flatnonzero(buffers.first).tolist():
-            self.open[slot] = defaultdict(list)
-        for slot, steps in self.open.items():
-            self.scores[slot] = buffers.score[slot]
-            for leaf, array in zip(spaces.observations, buffers.observations, strict=True):
-                steps[leaf.name("obs")].append(array[slot].astype(leaf.dtype))
-            if spaces.mask:
-                steps[MASK_KEY].append(buffers.mask[slot].copy())
+    def __call__(self, envs: EnvBatch, finished: Sequence[Episode]) -> None:
+        buffers, final_scores = envs.buffers, {each.slot: each.score for each in finished}
+        for slot, track in self.tracks.items():
+            track.add_outcome(buffers, slot, final_scores.get(slot, buffers.score[slot]))
         for episode in finished:
-            steps = self.open.pop(episode.slot)
-            steps["episode"] = [episode_index(buffers, episode)] * episode.length
-            steps["agent"] = [episode.slot % spaces.agents] * episode.length
-            self.episodes.append({name: np.array(column) for name, column in steps.items()})
+            track = self.tracks.pop(episode.slot)
+            track.add_observation(buffers, buffers.final_observations, episode.slot)
+            columns = {name: np.array(column) for name, column in track.columns.items()}
+            columns["episode"] = np.full(episode.length, episode_index(buffers, episode))
+            columns["agent"] = np.full(episode.length, episode.slot % buffers.spaces.agents)
+            if episode.length:  # an agent may never have had a turn
+                self.episodes.append(columns)
+        for slot in np.flatnonzero(buffers.first).tolist():
+            self.tracks[slot] = Track()
+        for slot, track in self.tracks.items():
+            track.is_acting = buffers.valid[slot]
+            if track.is_acting:
+                track.add_observation(buffers, buffers.observations, slot)
 
     def save(self, file: Path, policy: Policy) -> None:
         columns: dict[str, list[Any]] = defaultdict(list)

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlctl.algos.returns import gae
+from rlctl.algos.advantages import Transitions, gae
+from rlctl.envs.making import family_of
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import MASK_KEY, Array
+from rlctl.nets.body import RecurrentState
 from rlctl.nets.distributions import Action
-from rlctl.nets.model import Model, RecurrentState
+from rlctl.nets.model import Model
 
 SCORED_AT_ONCE = 256
 
@@ -40,14 +42,16 @@ def score(model: Model, config: Mapping[str, Any], episode: Mapping[str, Any]) -
         if not terminated[-1]:
             raise ValueError("An episode that was cut short needs its last observation too.")
         values = torch.cat([values, values[:1]])  # a stand-in, which is multiplied by 0
-    advantages = gae(
-        rewards[:, None],
-        values[:, None],
-        terminated[:, None],
-        torch.ones(steps, 1, dtype=torch.bool),
-        model.gammas,
-        algo["gae_lambda"],
+    valid = torch.ones(steps, 1, dtype=torch.bool)
+    transitions = Transitions(
+        reward=rewards[:, None],
+        values=values[:-1, None],
+        next_values=values[1:, None],
+        terminated=terminated[:, None],
+        truncated=~valid,
+        valid=valid,
     )
+    advantages = gae(transitions, model.gammas, algo["gae_lambda"])
     value, advantage = values[:-1] @ weights, advantages[:, 0] @ weights
     return Scores(*(x.numpy() for x in (value, log_probs, advantage, value + advantage)))
 
@@ -69,7 +73,8 @@ def _rewards(episode: Mapping[str, Any], env: EnvSettings) -> Tensor:
         steps = len(_column(episode, "reward", "float32"))
         return _column(episode, "streams", "float32", (len(env.all_streams),), steps)
     rewards = _column(episode, "reward", "float32").reshape(-1, 1)
-    return rewards.clamp(-1, 1) if env.is_atari else rewards
+    family_of(env).clip_rewards(rewards.numpy())
+    return rewards
 
 
 def _run_through(model: Model, episode: Mapping[str, Any], steps: int) -> tuple[Tensor, Tensor]:
@@ -98,9 +103,10 @@ def _run_through(model: Model, episode: Mapping[str, Any], steps: int) -> tuple[
         mask = None if masks is None else masks[rows.clamp(max=len(masks) - 1)]
         action = Action(*(part[rows.clamp(max=steps - 1)] for part in done))
         state = None if memory is None else RecurrentState(memory, (rows == 0)[:, None])
-        policy, standard, _, memory = model.forward([entry[rows] for entry in seen], mask, state)
-        values.append(model.popart.to_raw(standard))
-        log_probs.append(policy.log_prob(action))
+        output = model.forward([entry[rows] for entry in seen], mask, state)
+        values.append(model.popart.to_raw(output.values))
+        log_probs.append(output.policy.log_prob(action))
+        memory = output.memory
     return torch.cat(values), torch.cat(log_probs)[:steps]
 
 

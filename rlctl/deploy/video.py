@@ -15,15 +15,14 @@ from gymnasium.error import DependencyNotInstalled
 from rlctl.acting.evaluator import Watcher
 from rlctl.console import notify
 from rlctl.deploy.outputs import check_writable
-from rlctl.envs.backends.single import SingleEnvs
-from rlctl.envs.protocol import Episode
+from rlctl.envs.making import family_of
+from rlctl.envs.protocol import EnvBatch, Episode
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import Array
 from rlctl.errors import UsageError
 from rlctl.imports import missing_extra, require
 from rlctl.storage.files import replacing
 
-ATARI_RATE = 60  # the console's frames a second; ALE's metadata says 30
 FASTEST_GIF = 50  # frames a second; browsers slow down anything faster
 LONGEST_GIF = 1000  # frames, all of which are held in memory
 
@@ -38,17 +37,15 @@ def check_video(file: Path) -> None:
 
 
 @contextmanager
-def filming(file: Path, envs: SingleEnvs, settings: EnvSettings) -> Iterator[Watcher]:
-    adapter = envs.local_envs.adapters[0]
-    stated = getattr(adapter.env, "metadata", {}).get("render_fps") or 30
-    rate = (ATARI_RATE if settings.is_atari else stated) / settings.repeats
+def filming(file: Path, envs: EnvBatch, settings: EnvSettings) -> Iterator[Watcher]:
+    rate = family_of(settings).frame_rate(envs.first_env()) / settings.repeats
     camera = _gif if file.suffix.lower() == ".gif" else _mp4
 
-    def watch(envs: SingleEnvs, _: Sequence[Episode]) -> None:
+    def watch(envs: EnvBatch, _: Sequence[Episode]) -> None:
         if envs.buffers.episode[0] == 0:
-            shoot(lambda: _frame(adapter.env))
+            shoot(lambda: _frame(envs.first_env()))
 
-    with _off_screen(adapter.env), replacing(file) as draft, camera(draft, rate) as shoot:
+    with _off_screen(envs.first_env()), replacing(file) as draft, camera(draft, rate) as shoot:
         yield watch
 
 

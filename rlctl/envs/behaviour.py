@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from rlctl.envs.backends.single import SingleEnvs
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.episode_plan import EpisodePlan
+from rlctl.envs.factory import is_importable
 from rlctl.envs.findings import Arrangement, Findings
 from rlctl.envs.instance import Instance
 from rlctl.envs.settings import EnvSettings
@@ -23,6 +24,7 @@ from rlctl.envs.surroundings import own_global_generators, seed_global_generator
 MOST_STEPS, LEAST_STEPS = 32, 4
 SECONDS_PER_PLAY = 0.25  # a slow env gets fewer steps
 CONFIRMATIONS = 4  # of a disturbance, which an env with unseeded chance could show by luck
+SAME_OBJECT = "the factory gives the same object each time"
 
 Trace = list[bytes]
 
@@ -30,11 +32,15 @@ Trace = list[bytes]
 def examine(settings: EnvSettings, spaces: Spaces, instance: Instance, *, second: bool) -> Findings:
     """Checks `instance`, and makes a `second` env beside it only if the run will need one."""
     subject = Subject(replace(settings, num_envs=1, workers=0, heuristic=None), spaces, instance)
+    if settings.is_one_object:
+        return Findings(spaces, "alone", "it was given as one object", subject.repeats, num_envs=1)
     obstacle = subject.obstacle_to("together") if second else None
     if not obstacle:
         return Findings(spaces, repeats=subject.repeats)
-    if further := subject.obstacle_to("apart"):
-        return Findings(spaces, "alone", further, subject.repeats)
+    # A worker would get a pickle of an object from this process, and envs do not pickle faithfully.
+    is_stuck_here = obstacle == SAME_OBJECT and not is_importable(settings.id)
+    if further := obstacle if is_stuck_here else subject.obstacle_to("apart"):
+        return Findings(spaces, "alone", further, subject.repeats, num_envs=1)
     return Findings(spaces, "apart", obstacle, subject.repeats)
 
 
@@ -63,9 +69,9 @@ class Subject:
         except (Exception, SystemExit) as error:
             cause = textwrap.shorten(f"{type(error).__name__}: {error}".splitlines()[-1], 160)
             return f"two cannot exist in {place} ({cause.rstrip('.')})"
+        if neighbour.shares_an_env_with(self.envs):
+            return SAME_OBJECT  # closing the neighbour would close the subject
         with suppress(Exception), closing(neighbour):
-            if neighbour.shares_an_env_with(self.envs):
-                return "the factory gives the same object each time"
             if self.usual is None:
                 return None
             if any(self.play(neighbour) == self.usual for _ in range(CONFIRMATIONS)):
@@ -103,7 +109,8 @@ class Subject:
                 if neighbour:
                     _step_beside(neighbour, step)
                 _choose_at_random(buffers, generator)
-                self.envs.step()
+                self.envs.send()
+                self.envs.receive()
                 shown = (
                     *buffers.observations,
                     buffers.reward,
@@ -125,7 +132,8 @@ def _step_beside(neighbour: SingleEnvs, step: int) -> None:
             neighbour.start_over()
             neighbour.begin()
         _choose_at_random(neighbour.buffers, np.random.default_rng([1, step]))
-        neighbour.step()
+        neighbour.send()
+        neighbour.receive()
 
 
 def _choose_at_random(buffers: StepBuffers, generator: np.random.Generator) -> None:

@@ -18,10 +18,13 @@ class Fault(NamedTuple):
 
 
 class StepBuffers:
-    """All arrays are views of one `block` of bytes, which worker processes can share.
+    """The arrays of one policy's slots. All are views of one `block`, which processes can share.
 
-    After a step, a row holds the reward for the last action and the observation for the next.
-    A time limit costs one padding row, which shows the last observation and is not `valid`.
+    After a step, a row holds what came of the last action, and the observation for the next. A row
+    that is not `valid` wants no action: it is `waiting` for its turn, or it is padding.
+
+    Where `truncated`, the critic bootstraps from `final_observations`. A back end that resets within
+    the step fills those. Any other spends a padding row on the reset, and they are `observations`.
     """
 
     def __init__(
@@ -42,11 +45,16 @@ class StepBuffers:
         }
 
         self.observations = [arrays[f"obs {n}"] for n in range(len(spaces.observations))]
+        self.final_observations = self.observations
+        if spaces.resets_within_step:
+            self.final_observations = [arrays[f"final {n}"] for n in range(len(self.observations))]
         self.mask = arrays["mask"]
         self.reward = arrays["reward"]  # [slots, streams]
         self.terminated = arrays["terminated"]  # nothing follows the last action: its value is 0
+        self.truncated = arrays["truncated"]  # a time limit has ended the episode
         self.first = arrays["first"]  # this observation begins an episode
         self.valid = arrays["valid"]  # an action is wanted
+        self.waiting = arrays["waiting"]  # rewards add up and memory holds until its next turn
         self.actions = [arrays[f"action {n}"] for n in range(len(spaces.actions))]
         self.guided = arrays["guided"]  # the heuristic's advice replaces the policy's action
         self.advice = [arrays[f"advice {n}"] for n in range(len(spaces.actions))]
@@ -108,8 +116,10 @@ def _layout(spaces: Spaces, num_envs: int, streams: int) -> Layout:
     }
     layout = {name: entry for name, entry in observations.items() if entry[0] == "float32"}
     layout["reward"] = ("float32", (slots, streams))
-    layout |= dict.fromkeys(["terminated", "first", "valid", "guided"], ("bool", (slots,)))
-    layout |= observations
+    flags = ["terminated", "truncated", "first", "valid", "waiting", "guided"]
+    layout |= dict.fromkeys(flags, ("bool", (slots,))) | observations
+    if spaces.resets_within_step:
+        layout |= {f"final {n}": entry for n, entry in enumerate(observations.values())}
     for n, leaf in enumerate(spaces.actions):
         layout[f"action {n}"] = layout[f"advice {n}"] = (leaf.dtype, (slots, *leaf.shape))
     return layout | {

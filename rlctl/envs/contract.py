@@ -7,6 +7,8 @@ from typing import Any
 
 import gymnasium
 
+from rlctl.envs.settings import EnvSettings
+from rlctl.envs.simulator import Simulator
 from rlctl.errors import UsageError
 
 # They keep running statistics that no checkpoint or export would hold.
@@ -48,6 +50,15 @@ def check_env(layers: Sequence[Any], name: str) -> None:
     seedable = any(each.name == "seed" or each.kind == each.VAR_KEYWORD for each in takes)
     if not seedable or type(env.action_space).__module__.startswith("gym."):
         raise old_api(name)
+
+
+def check_simulator(simulator: Simulator, settings: EnvSettings) -> None:
+    for needed in ("num_envs", "observation_space", "action_space"):
+        if not hasattr(simulator, needed):
+            raise UsageError(f"{settings.id} is a Simulator, and must set self.{needed}.")
+    refused = [*settings.for_single_envs, *(["env.max_steps"] if settings.max_steps else [])]
+    if refused:
+        raise UsageError(f"{settings.id} is a Simulator, which cannot take {refused[0]}.")
 
 
 def check_reset(outcome: Any, name: str) -> None:

@@ -5,6 +5,7 @@ import hashlib
 from rlctl.schema import Plain
 
 SEEDS = 2**31
+EVALUATION_CAP = 10_000  # steps, for an env with no time limit
 
 
 class EpisodePlan(Plain, frozen=True):

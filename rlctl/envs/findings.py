@@ -19,6 +19,8 @@ class Findings:
     obstacle: str = ""  # to a closer arrangement
     repeats: bool | None = None  # whether episodes follow from their seeds; None if unknown
     instance: Instance | None = None  # the one that was checked, where it must serve as env 0
+    num_envs: int | None = None  # where the env leaves no choice
+    is_simulator: bool = False
 
     @property
     def choice(self) -> str:

@@ -36,5 +36,5 @@ class Instance:
     def close(self) -> None:
         """Does nothing the second time, when the env's resources may be another's."""
         env, self.env = self.env, None
-        if env is not None:
+        if env is not None and not self.settings.is_one_object:
             env.close()

@@ -1,4 +1,4 @@
-"""Makes one env, Gymnasium or PettingZoo, from its settings."""
+"""Makes one env, be it Gymnasium's, PettingZoo's or a simulator, from its settings."""
 
 import copy
 import inspect
@@ -14,9 +14,13 @@ from gymnasium.envs.registration import load_env_creator
 
 from rlctl import imports
 from rlctl.envs import contract
-from rlctl.envs.atari_ids import names_atari_game
-from rlctl.envs.backends import atari
+from rlctl.envs.backends.atari.family import Atari
+from rlctl.envs.backends.atari.games import make_single
+from rlctl.envs.backends.atari.ids import names_atari_game
+from rlctl.envs.factory import is_importable
+from rlctl.envs.family import Family
 from rlctl.envs.settings import EnvSettings
+from rlctl.envs.simulator import Simulator
 from rlctl.errors import UsageError, suggestion
 
 # Where wrappers keep other things than Gymnasium envs, in PettingZoo and Stable-Baselines3.
@@ -26,19 +30,17 @@ INNER_ENVS = ("env", "aec_env", "venv")
 def make_env(settings: EnvSettings, *, render: bool = False) -> Any:
     settings = copy.deepcopy(settings)  # an env may change a list that it is given
     kwargs = settings.kwargs | ({"render_mode": "rgb_array"} if render else {})
-    module, name = env_module(settings), settings.id.rpartition(":")[2]
-    if names_atari_game(settings.id):
-        ale = imports.require("ale_py", extra="atari", purpose=name)
-        with _blaming("env.kwargs", ale.AtariEnv, (), kwargs | {"game": name}):
-            env = atari.make_single(settings, kwargs)
-    elif module and (hasattr(module, name) or not _is_registered(name)):
-        factory = imports.load(settings.id)
-        with _blaming("env.kwargs", factory, (), kwargs):
-            env = factory(**_with_tuples(factory, kwargs))
-        if settings.max_steps and settings.wrappers and isinstance(env, gymnasium.Env):
-            env = gymnasium.wrappers.TimeLimit(env, settings.max_steps)  # some wrappers read it
+    if factory := _factory(settings):
+        env = _make_by_factory(factory, settings, kwargs)
+    elif names_atari_game(settings.id):
+        ale = imports.require("ale_py", extra="atari", purpose=settings.id)
+        with _blaming("env.kwargs", ale.AtariEnv, (), kwargs | {"game": settings.id}):
+            env = make_single(settings, kwargs)
     else:
-        env = _make_registered(name, kwargs, settings.max_steps)
+        env = _make_registered(settings.id.rpartition(":")[2], kwargs, settings.max_steps)
+    if isinstance(env, Simulator):
+        contract.check_simulator(env, settings)
+        return env
     for wrapper, arguments in settings.wrapper_calls:
         reference = f"gymnasium.wrappers:{wrapper}" if wrapper.isidentifier() else wrapper
         env = _wrapped(env, imports.load(reference), arguments)
@@ -46,14 +48,49 @@ def make_env(settings: EnvSettings, *, render: bool = False) -> Any:
         contract.check_env(layers(env), settings.id)
     except UsageError:
         with suppress(Exception):  # it may have started a simulator, or not be an env at all
-            env.close()
+            if not settings.is_one_object:
+                env.close()
         raise
     return env
 
 
+def _factory(settings: EnvSettings) -> Any:
+    """The class or function that makes the env, or None for a registered id."""
+    if settings.factory:
+        return settings.factory.make
+    if not is_importable(settings.id):
+        raise UsageError(
+            f"This run's env, {settings.id}, was given in Python and has no name to import. Give "
+            "it again: env=make_env in Python, or env=file.py:make_env in the shell."
+        )
+    module, name = env_module(settings), settings.id.rpartition(":")[2]
+    if module and (hasattr(module, name) or not _is_registered(name)):
+        return imports.load(settings.id)
+    return None
+
+
+def _make_by_factory(factory: Any, settings: EnvSettings, kwargs: dict[str, Any]) -> Any:
+    if settings.is_one_object:
+        if settings.kwargs:
+            raise UsageError(f"{settings.id} is made already, so env.kwargs cannot reach it.")
+        kwargs = {}  # it draws if it was made to
+    is_simulator = inspect.isclass(factory) and issubclass(factory, Simulator)
+    if is_simulator and "num_envs" in inspect.signature(factory).parameters:
+        kwargs = {"num_envs": settings.num_envs} | kwargs
+    with _blaming("env.kwargs", factory, (), kwargs):
+        env = factory(**_with_tuples(factory, kwargs))
+    if settings.max_steps and settings.wrappers and isinstance(env, gymnasium.Env):
+        return gymnasium.wrappers.TimeLimit(env, settings.max_steps)  # some wrappers read it
+    return env
+
+
+def family_of(settings: EnvSettings) -> Family:
+    return Atari(settings) if settings.is_atari else Family(settings)
+
+
 def env_module(settings: EnvSettings) -> ModuleType | None:
-    """Imports the module that the env's id names, if it names one."""
-    source = settings.id.rpartition(":")[0]
+    """Imports the module that the env's id names, if it has to be loaded from one."""
+    source = "" if settings.factory else settings.id.rpartition(":")[0]
     return imports.load_module(source) if source else None
 
 
@@ -75,6 +112,8 @@ def is_pettingzoo(env: Any) -> bool:
 
 
 def needs_rebuilding(settings: EnvSettings, env: Any) -> bool:
+    if settings.is_one_object:
+        return False
     if settings.rebuild != "auto":
         return settings.rebuild
     # These keep one Box2D world, whose solver order depends on all earlier episodes.

@@ -1,5 +1,6 @@
 """Tries an env before a run, to learn its spaces and behaviour and to refuse what cannot work."""
 
+import re
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace as replace_field
@@ -9,14 +10,14 @@ from msgspec.structs import replace
 
 from rlctl import imports
 from rlctl.envs import contract
-from rlctl.envs.atari_ids import names_atari_game
 from rlctl.envs.backends.agent import mask_method
 from rlctl.envs.behaviour import examine
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.findings import Findings
 from rlctl.envs.instance import Instance
-from rlctl.envs.making import is_pettingzoo
+from rlctl.envs.making import family_of, is_pettingzoo
 from rlctl.envs.settings import EnvSettings
+from rlctl.envs.simulator import Simulator, Step
 from rlctl.envs.spaces import MASK_KEY, Spaces, describe
 from rlctl.envs.surroundings import own_global_generators
 from rlctl.envs.values import EnvMistake
@@ -36,21 +37,47 @@ def probe(settings: EnvSettings, *, evaluates: bool = True, render: bool = False
                 raise contract.old_api(settings.id) from None
             raise
         stack.callback(instance.close)
-        first = instance.reset(seed=0)
-        contract.check_reset(first, settings.id)
-        find_spaces = _pettingzoo_spaces if is_pettingzoo(instance.env) else _gymnasium_spaces
-        spaces = find_spaces(instance.env, settings, *first)
-        if (
-            names_atari_game(settings.id) and not settings.wrappers
-        ):  # ALE is known, and slow to seed
-            return Findings(spaces, repeats=True)
-        findings = examine(settings, spaces, instance, second=evaluates or settings.num_envs > 1)
+        if isinstance(instance.env, Simulator):
+            findings = _simulator_findings(instance.env, settings)
+        else:
+            findings = _single_findings(instance, settings, evaluates or settings.num_envs > 1)
         # Only an env in this process can be filmed.
         if findings.arrangement == "alone" or (findings.arrangement == "apart" and render):
-            instance.restore({}, first_seed=0)
+            if not findings.is_simulator:
+                instance.restore({}, first_seed=0)
             stack.pop_all()
             return replace_field(findings, instance=instance)
         return findings
+
+
+def _single_findings(instance: Instance, settings: EnvSettings, needs_second: bool) -> Findings:
+    first = instance.reset(seed=0)
+    contract.check_reset(first, settings.id)
+    find_spaces = _pettingzoo_spaces if is_pettingzoo(instance.env) else _gymnasium_spaces
+    spaces = find_spaces(instance.env, settings, *first)
+    if family_of(settings).is_known and not settings.wrappers:
+        return Findings(spaces, repeats=True)
+    return examine(settings, spaces, instance, second=needs_second)
+
+
+def _simulator_findings(simulator: Simulator, settings: EnvSettings) -> Findings:
+    """A simulator states how it behaves, so it is only reset, to see whether it has masks."""
+    spaces = describe(simulator.observation_space, simulator.action_space, 1, settings.drop)
+    first = simulator.reset(0)
+    if not isinstance(first, Step):
+        raise UsageError(f"{settings.id}: a Simulator's reset must return a Step.")
+    spaces = replace(
+        spaces.with_roles(simulator.roles),
+        mask="info" if first.mask is not None and spaces.branches else None,
+        agents=simulator.agents,
+        policy=simulator.policy,
+        takes_turns=simulator.takes_turns,
+        resets_within_step=simulator.resets_within_step,
+    )
+    findings = Findings(spaces, num_envs=simulator.num_envs, is_simulator=True)
+    if simulator.exists_once or settings.is_one_object:
+        return replace_field(findings, arrangement="alone", obstacle="it exists only once")
+    return findings
 
 
 def _gymnasium_spaces(env: Any, settings: EnvSettings, observation: Any, info: Any) -> Spaces:
@@ -77,11 +104,17 @@ def _pettingzoo_spaces(env: Any, settings: EnvSettings, observations: Any, infos
                 f"One policy is shared by all agents, but for {agent}, {difference}. Pad them to "
                 "one space, as SuperSuit's pad_observations_v0 and pad_action_space_v0 do."
             )
-    spaces = replace(spaces, agents=len(agents))
+    spaces = replace(spaces, agents=len(agents), policy=_shared_name(agents))
     for agent in list(env.agents)[:1]:
         _check_observation(spaces, observations[agent], settings.id)
         spaces = _with_mask(spaces, env, observations[agent], infos.get(agent, {}))
     return spaces
+
+
+def _shared_name(agents: list[Any]) -> str:
+    """The name of these agents' policy: `adversary` for `adversary_0` and `adversary_1`."""
+    stems = {re.sub(r"[\W_]*\d+$", "", str(agent)) for agent in agents}
+    return (stems.pop() if len(stems) == 1 else "") or "default"
 
 
 def _check_observation(spaces: Spaces, observation: Any, name: str) -> None:

@@ -1,4 +1,4 @@
-"""What training and evaluation ask of a batch of envs, whichever back end steps them."""
+"""What training, evaluation, recording and video ask of a batch of envs, whatever steps them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.values import EnvMistake
+from rlctl.errors import UsageError
 
 State = dict[str, Any]
 
@@ -14,9 +15,9 @@ class Episode(NamedTuple):
     """One agent's whole episode, in raw reward."""
 
     slot: int
-    number: int
+    number: int  # how many episodes its env had begun before
     score: float
-    length: int
+    length: int  # the agent's own actions
     terminated: bool
     guided: bool = False
     cut: bool = False  # by evaluation's cap, not by the env
@@ -24,18 +25,48 @@ class Episode(NamedTuple):
 
 
 class EnvBatch(ABC):
-    buffers: StepBuffers
-    description: str
+    """Envs that are stepped together, and that start their next episodes by themselves.
+
+    All data goes through `policies`: for each named policy, the `StepBuffers` of the slots that
+    follow it. After `begin`, a caller repeats three steps: write the actions, `send`, `receive`.
+    `StepBuffers` says what each array then holds.
+    """
+
     takes_advice = False  # from a heuristic
-    streams: Sequence[str] = ("reward",)
+    could_use_workers = False
+    evaluation_slowness = 1  # how many times slower than these envs an evaluation's are stepped
+
+    def __init__(
+        self, policies: Mapping[str, StepBuffers], streams: Sequence[str], description: str
+    ) -> None:
+        self.policies, self.streams, self.description = policies, streams, description
+
+    @property
+    def buffers(self) -> StepBuffers:
+        """The buffers of the one policy."""
+        if len(self.policies) != 1:
+            raise UsageError(f"A run has one policy, and this env has {len(self.policies)}.")
+        return next(iter(self.policies.values()))
 
     @abstractmethod
     def begin(self) -> None:
         """Starts an episode in every env."""
 
     @abstractmethod
-    def step(self) -> list[Episode]:
-        """Takes the actions in the buffers, and returns the episodes that they ended."""
+    def send(self) -> None:
+        """Starts a step with the actions in the buffers, which must then be left alone."""
+
+    @abstractmethod
+    def receive(self) -> list[Episode]:
+        """Waits until that step is in the buffers, and returns the episodes that it ended."""
+
+    @abstractmethod
+    def start_over(self) -> None:
+        """Puts the envs back as they were at first, so that `begin` plays the same episodes."""
+
+    @abstractmethod
+    def first_env(self) -> Any:
+        """The object whose `render` draws env 0."""
 
     @abstractmethod
     def state_dict(self) -> State:
@@ -43,11 +74,13 @@ class EnvBatch(ABC):
 
     @abstractmethod
     def load_state_dict(self, state: State, *, same_task: bool = True) -> str | None:
-        """Restores the running episodes, or returns what could not be restored, and why."""
+        """Takes the place of `begin`. Returns what could not be restored, and why."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     def check(self) -> None:
-        if fault := self.buffers.fault(self.streams):
-            raise EnvMistake(f"env {fault.env_index} gave {fault.value}")
+        """Raises if a number in the buffers is NaN, infinite or outside its discrete space."""
+        for buffers in self.policies.values():
+            if fault := buffers.fault(self.streams):
+                raise EnvMistake(f"env {fault.env_index} gave {fault.value}")

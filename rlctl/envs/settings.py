@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta
 from msgspec.structs import replace
 
-from rlctl.envs.atari_ids import names_atari_game
+from rlctl.envs.backends.atari.ids import names_atari_game
+from rlctl.envs.factory import Factory
 from rlctl.imports import anchored
 from rlctl.schema import Count, Finite, Fraction, Plain
 
@@ -16,7 +17,7 @@ class Stream(Plain, frozen=True):
     gamma: Fraction | None = None  # None follows algo.gamma
 
 
-class EnvSettings(Plain, frozen=True):
+class EnvSettings(Plain, frozen=True, omit_defaults=True):
     id: str
     kwargs: dict[str, Any]
     folder: str | None
@@ -34,10 +35,16 @@ class EnvSettings(Plain, frozen=True):
     heuristic_chance: Fraction
     atari_size: Annotated[int, Meta(ge=8, le=210)]
     atari_threads: bool
+    factory: Factory | None = None  # from Python, in place of loading `id`; it is never stored
 
     @property
     def is_atari(self) -> bool:
         return names_atari_game(self.id) and self.kwargs.get("obs_type") != "ram"
+
+    @property
+    def is_one_object(self) -> bool:
+        """Whether the env is the caller's own object, which can neither be remade nor closed."""
+        return self.factory is not None and self.factory.is_one_object
 
     @property
     def frames(self) -> int:
@@ -52,6 +59,18 @@ class EnvSettings(Plain, frozen=True):
     def all_streams(self) -> dict[str, Stream]:
         """The env's own reward, then the named `info` entries."""
         return {"reward": Stream()} | self.streams
+
+    @property
+    def for_single_envs(self) -> list[str]:
+        """The settings in use that only single envs can follow."""
+        in_use = {
+            "env.wrappers": self.wrappers,
+            "env.heuristic": self.heuristic,
+            "env.streams": set(self.streams) - {"reward"},
+            "env.stack": self.frames > 1,
+            "env.action_repeat": self.repeats > 1,
+        }
+        return [key for key, value in in_use.items() if value]
 
     def gammas(self, default: float) -> list[float]:
         return [default if s.gamma is None else s.gamma for s in self.all_streams.values()]

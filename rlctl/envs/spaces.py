@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from gymnasium import spaces as gym
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from rlctl.errors import UsageError, suggestion
@@ -13,6 +14,7 @@ from rlctl.schema import Plain
 
 Array = NDArray[Any]
 Path = tuple[str | int, ...]
+Role = Literal["actor", "critic", "both"]  # which networks see an observation entry
 MASK_KEY = "action_mask"
 MOST_CHOICES = 100_000
 
@@ -27,6 +29,7 @@ class Leaf(Plain, frozen=True):
     dtype: str
     low: tuple[float, ...]  # one per number; an observation's Box keeps only its extremes
     high: tuple[float, ...]
+    role: Role = "both"
 
     @property
     def key(self) -> str:
@@ -73,6 +76,14 @@ class Spaces(Plain, frozen=True):
     mask: Literal["observation", "info", "method"] | None = None
     agents: int = 1
     left_out: tuple[str, ...] = ()
+    policy: str = "default"  # the name of the policy that these slots follow
+    takes_turns: bool = False  # a slot may have to wait
+    resets_within_step: bool = False  # no padding row follows an episode's end
+
+    @property
+    def for_actor(self) -> list[Leaf]:
+        """The observation entries that acting needs."""
+        return [leaf for leaf in self.observations if leaf.role != "critic"]
 
     @property
     def continuous_size(self) -> int:
@@ -85,6 +96,23 @@ class Spaces(Plain, frozen=True):
     @property
     def mask_size(self) -> int:
         return sum(self.branches) if self.mask else 0
+
+    def with_roles(self, roles: Mapping[str, Role]) -> "Spaces":
+        """These spaces, with a role for each observation entry that `roles` names by its key."""
+        keys = [leaf.key for leaf in self.observations]
+        for key, role in roles.items():
+            if key not in keys:
+                raise UsageError(
+                    f"roles: the observation has no entry {key}. {suggestion(key, keys)}"
+                )
+            if role not in get_args(Role):
+                raise UsageError(
+                    f"roles: {key} cannot be {role!r}. {suggestion(role, get_args(Role))}"
+                )
+        leaves = [replace(leaf, role=roles.get(leaf.key, "both")) for leaf in self.observations]
+        if {leaf.role for leaf in leaves} in ({"actor"}, {"critic"}):
+            raise UsageError("roles: the actor and the critic each need an observation entry.")
+        return replace(self, observations=tuple(leaves))
 
     def check_same(self, other: "Spaces", whose: str) -> None:
         """Refuses an env that a policy trained on these spaces cannot play."""

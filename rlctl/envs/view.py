@@ -28,13 +28,21 @@ class Entry:
 class View:
     """Writes one slot's observation and mask. It runs at every step, so it prepares all it can."""
 
-    def __init__(self, buffers: StepBuffers, slot: int, *, takes_stacks: bool = False) -> None:
-        """One that `takes_stacks` is given observations that are stacked already."""
+    def __init__(
+        self,
+        buffers: StepBuffers,
+        slot: int,
+        *,
+        takes_stacks: bool = False,
+        for_actor: bool = False,
+    ) -> None:
+        """One that `takes_stacks` is given whole stacks. One `for_actor` skips the critic's entries."""
         spaces = self.spaces = buffers.spaces
         self.stacks, self.mask = spaces.stack > 1 and not takes_stacks, buffers.mask[slot]
         self.entries = [
             Entry(leaf, array[slot, ...], self.stacks)
             for leaf, array in zip(spaces.observations, buffers.observations, strict=True)
+            if not (for_actor and leaf.role == "critic")
         ]
         self.branch_starts = [0, *accumulate(spaces.branches[:-1])]
 

@@ -3,25 +3,22 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from rlctl import imports
-from rlctl.envs.spaces import Leaf, Spaces
+from rlctl.envs.spaces import Leaf, Role, Spaces
 from rlctl.errors import UsageError
 from rlctl.nets.encoders import ENCODERS, OwnEncoder, Shape, TooSmall
 from rlctl.nets.normalisers import ObservationScale
 from rlctl.nets.settings import Reading, Scaling
 
-LOUDNESS = 128  # beside images, the vector entries weigh at least as much as this many numbers
 IMAGE_STRIDE = 17  # statistics take every so-manyth image; a prime visits every env
 
 
-class Features(NamedTuple):
-    vector: list[Tensor]  # each [batch, n]
-    images: list[Tensor]  # each [batch, channels, height, width], standardised
+# For each entry: [batch, n], or an image's [batch, channels, height, width], or None if left out.
+Features = list[Tensor | None]
 
 
 class Vector(nn.Module):
@@ -113,20 +110,22 @@ class Inputs(nn.Module):
         self.entries = nn.ModuleList(self.readers)
         self.images = [reader for reader in self.readers if isinstance(reader, Image)]
         self.scales = [reader.scale for reader in self.readers if not isinstance(reader, OneHot)]
+        self.roles = [leaf.role for leaf in spaces.observations]
         self.vector_width = sum(r.width for r in self.readers if not isinstance(r, Image))
-        self.has_one_hot = any(isinstance(reader, OneHot) for reader in self.readers)
-        # A few numbers would be drowned by an encoder's hundreds, so they are scaled up there.
-        self.gain = math.sqrt(LOUDNESS / max(self.vector_width, 1)) if self.images else 1
 
-    def forward(self, observations: Sequence[Tensor]) -> Features:
-        features = Features([], [])
-        for reader, entry in zip(self.readers, observations, strict=True):
-            value = reader(entry)
-            if isinstance(reader, Image):
-                features.images.append(value)
-            else:
-                features.vector.append(value * self.gain if self.gain > 1 else value)
-        return features
+    def forward(self, observations: Sequence[Tensor | None]) -> Features:
+        return [
+            None if entry is None else reader(entry)
+            for reader, entry in zip(self.readers, observations, strict=True)
+        ]
+
+    def read_by(self, network: Role) -> dict[int, "Vector | OneHot | Image"]:
+        """The readers of the entries that this network sees, by the entries' positions."""
+        return {
+            position: reader
+            for position, (reader, role) in enumerate(zip(self.readers, self.roles, strict=True))
+            if role in (network, "both")
+        }
 
     @property
     def needs_statistics(self) -> bool:

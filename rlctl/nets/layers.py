@@ -55,21 +55,28 @@ class Lstm(nn.Module):
         self.from_input = Dense(inputs, 4 * units, gain=1)
         self.from_hidden = nn.Parameter(torch.zeros(units, 4 * units))
 
-    def forward(self, x: Tensor, memory: Tensor, first: Tensor) -> tuple[Tensor, Tensor]:
-        """The outputs and the last memory, which is wiped wherever `first` is set.
+    def forward(
+        self, x: Tensor, memory: Tensor, first: Tensor, waiting: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The outputs and the last memory, which is wiped where `first` and held where `waiting`.
 
-        x is [time * batch, inputs], memory [batch, 2 units], and first [time, batch].
+        x is [time * batch, inputs], memory [batch, 2 units], and the flags [time, batch].
         """
         hidden, cell = memory.chunk(2, dim=1)
         drives = self.from_input(x).view(first.shape[0], -1, 4 * self.units)
-        outputs = []
-        for drive, keep in zip(drives.unbind(), (~first).float()[..., None].unbind(), strict=True):
-            summed = torch.addmm(drive, hidden * keep, self.from_hidden)
+        keeps, outputs = (~first).float()[..., None], []
+        for step, (drive, keep) in enumerate(zip(drives.unbind(), keeps.unbind(), strict=True)):
+            old_hidden = hidden * keep
+            summed = torch.addmm(drive, old_hidden, self.from_hidden)
             gates, candidate = summed.split([3 * self.units, self.units], dim=1)
             let_in, hold, let_out = gates.sigmoid().chunk(3, dim=1)
-            cell = hold * (cell * keep) + let_in * candidate.tanh()
+            old_cell = cell * keep
+            cell = hold * old_cell + let_in * candidate.tanh()
             hidden = let_out * cell.tanh()
             outputs.append(hidden)
+            if waiting is not None:
+                waits = waiting[step, :, None]
+                hidden, cell = old_hidden.where(waits, hidden), old_cell.where(waits, cell)
         return torch.cat(outputs), torch.cat([hidden, cell], dim=1)
 
 

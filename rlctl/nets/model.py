@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from msgspec.structs import replace
@@ -11,19 +10,14 @@ from torch import Tensor, nn
 
 from rlctl.envs.spaces import Spaces
 from rlctl.nets.actions import ActionCodec
+from rlctl.nets.body import Body, RecurrentState
 from rlctl.nets.distributions import Distribution, split
-from rlctl.nets.encoders import width_of
-from rlctl.nets.inputs import Features, Inputs, join
-from rlctl.nets.layers import Dense, Lstm, mlp
+from rlctl.nets.inputs import Features, Inputs
+from rlctl.nets.layers import Dense, Lstm
 from rlctl.nets.normalisers import PopArt
 from rlctl.nets.settings import Heads, NetworkSettings
 
 LOG_SD_RANGE = (math.log(0.01), math.log(2))
-
-
-class RecurrentState(NamedTuple):
-    memory: Tensor  # [batch, size], from before the first step
-    first: Tensor  # [time, batch]: where an episode begins, memory is wiped
 
 
 class Output(NamedTuple):
@@ -31,40 +25,7 @@ class Output(NamedTuple):
     values: Tensor  # [rows, streams], in standard units
     action_values: Tensor | None  # [rows, streams, choices]
     memory: Tensor | None  # after the last step
-
-
-class Body(nn.Module):
-    """Encoders, joined with the vector entries, then dense layers, then memory."""
-
-    def __init__(self, inputs: Inputs, hidden: Sequence[int], settings: NetworkSettings) -> None:
-        super().__init__()
-        self.encoders = nn.ModuleList(
-            each.make_encoder(settings.same_padding) for each in inputs.images
-        )
-        encoded = map(width_of, self.encoders, (image.shape for image in inputs.images))
-        widths = [inputs.vector_width + sum(encoded), *hidden]
-        self.layers = mlp(widths, settings.activation, inputs.has_one_hot)
-        self.lstm = Lstm(widths[-1], settings.memory) if settings.memory else None
-        self.width = widths[-1] + settings.memory
-        self.in_bfloat16 = False
-
-    def forward(
-        self, features: Features, state: RecurrentState | None
-    ) -> tuple[Tensor, Tensor | None]:
-        encoded = []
-        for encoder, image in zip(self.encoders, features.images, strict=True):
-            with self._precision(image):
-                encoded.append(encoder(image).float())
-        x = self.layers(join(features.vector + encoded))
-        if self.lstm is None or state is None:
-            return x, None
-        remembered, memory = self.lstm(x, *state)
-        return torch.cat([x, remembered], 1), memory  # the present need not pass through memory
-
-    def _precision(self, image: Tensor) -> AbstractContextManager[Any]:
-        if not self.in_bfloat16:
-            return nullcontext()
-        return torch.autocast(image.device.type, torch.bfloat16, cache_enabled=False)
+    extra: dict[str, Tensor]  # the algorithm's own heads, each [rows, outputs]
 
 
 class Model(nn.Module):
@@ -81,60 +42,64 @@ class Model(nn.Module):
         self.inputs = Inputs(spaces, heads.inputs)
         self.codec = ActionCodec(spaces.actions)
         critic_hidden = self.hidden if settings.critic_hidden is None else settings.critic_hidden
-        self.actor = Body(self.inputs, self.hidden, settings)
+        self.actor = Body(self.inputs, "actor", self.hidden, settings)
         for_critic = replace(settings, activation=settings.critic_activation or settings.activation)
-        self.critic = None if heads.shared else Body(self.inputs, critic_hidden, for_critic)
+        self.critic = (
+            None if heads.shared else Body(self.inputs, "critic", critic_hidden, for_critic)
+        )
         self.actor_memory = 2 * settings.memory
         self.memory_size = self.actor_memory * (1 if heads.shared else 2)
 
-        continuous_size, choices, streams = (
-            spaces.continuous_size,
-            sum(spaces.branches),
-            len(heads.stream_weights),
-        )
-        self.columns = [
-            continuous_size,
-            continuous_size if heads.variance == "network" else 0,
-            choices,
-        ]
+        components, choices = spaces.continuous_size, sum(spaces.branches)
+        streams = len(heads.stream_weights)
+        self.columns = [components, components if heads.variance == "network" else 0, choices]
         # With no weights, a new model's outputs are the same whatever it sees.
         self.policy_head = Dense(self.actor.width, sum(self.columns), gain=0)
         values = streams * (choices if heads.action_values else 1)
         self.value_head = Dense((self.critic or self.actor).width, values, gain=0)
         self.popart = PopArt(streams)
         self.register_buffer("gammas", torch.zeros(streams))
-        self.log_sd = nn.Parameter(
-            torch.zeros(continuous_size if heads.variance == "global" else 0)
-        )
+        self.log_sd = nn.Parameter(torch.zeros(components if heads.variance == "global" else 0))
         separate = heads.variance == "separate"
-        self.spread = Body(self.inputs, self.hidden, settings) if separate else None
-        self.spread_head = (
-            Dense(self.spread.width, continuous_size, gain=0) if self.spread else None
-        )
+        self.spread = Body(self.inputs, "actor", self.hidden, settings) if separate else None
+        self.spread_head = Dense(self.spread.width, components, gain=0) if self.spread else None
+        widths = {"actor": self.actor.width, "critic": (self.critic or self.actor).width}
+        self.extra_heads = {
+            name: Dense(widths[head.network], head.outputs, gain=0)
+            for name, head in heads.extra.items()
+        }
+        self.extra_layers = nn.ModuleList(self.extra_heads.values())
         self.eval()
 
     def forward(
         self, observations: Sequence[Tensor], mask: Tensor | None, state: RecurrentState | None
     ) -> Output:
         features = self.inputs(observations)
-        own = state and RecurrentState(state.memory[:, : self.actor_memory], state.first)
-        x, memory = self.actor(features, own)
-        policy = self._distribution(x, features, mask)
+        actors = state and state._replace(memory=state.memory[:, : self.actor_memory])
+        for_actor, memory = self.actor(features, actors)
+        policy, for_critic = self._distribution(for_actor, features, mask), for_actor
         if self.critic:
-            own = state and RecurrentState(state.memory[:, self.actor_memory :], state.first)
-            x, critic_memory = self.critic(features, own)
+            critics = state and state._replace(memory=state.memory[:, self.actor_memory :])
+            for_critic, critic_memory = self.critic(features, critics)
             memory = None if memory is None else torch.cat([memory, critic_memory], 1)
-        values = self.value_head(x)
-        if not self.design.action_values:
-            return Output(policy, values, None, memory)
-        action_values = values.unflatten(1, (len(self.design.stream_weights), -1))
-        expected = (policy.log_probabilities[0].exp() * action_values).sum(-1).detach()
-        return Output(policy, expected, action_values, memory)
+
+        values, action_values = self.value_head(for_critic), None
+        if self.design.action_values:
+            action_values = values.unflatten(1, (len(self.design.stream_weights), -1))
+            values = (policy.log_probabilities[0].exp() * action_values).sum(-1).detach()
+        extra = {
+            name: self.extra_heads[name](for_actor if head.network == "actor" else for_critic)
+            for name, head in self.design.extra.items()
+        }
+        return Output(policy, values, action_values, memory, extra)
 
     def policy(
-        self, observations: Sequence[Tensor], mask: Tensor | None, state: RecurrentState | None
+        self,
+        observations: Sequence[Tensor | None],
+        mask: Tensor | None,
+        state: RecurrentState | None,
     ) -> tuple[Distribution, Tensor | None]:
-        """The actor alone, on its own part of the memory."""
+        """The actor alone, on its own part of the memory. The critic's entries may be None."""
         features = self.inputs(observations)
         x, memory = self.actor(features, state)
         return self._distribution(x, features, mask), memory
@@ -175,6 +140,13 @@ class Model(nn.Module):
             bias = self.spread_head.bias if self.spread_head else biases[1]
             bias.copy_(((sd.log() - low) / (high - low)).logit(eps=1e-3))
 
+    def rescale_critic(self, returns: Tensor, valid: Tensor, shift: Tensor | float = 0) -> None:
+        """Fits the critic's standard units to these raw returns, [rows, streams], by PopArt.
+
+        The raw values that it predicts stay as they were, but for moving by `shift`.
+        """
+        self.popart.update(returns, shift, valid, self.value_head)
+
     def networks(self) -> dict[str, list[nn.Parameter]]:
         """The parameters that learn, in the groups that can be optimised apart."""
         groups = {
@@ -186,6 +158,8 @@ class Model(nn.Module):
         }
         if self.spread and self.spread_head:
             groups["variance"] = [*self.spread.parameters(), *self.spread_head.parameters()]
+        for name, head in self.design.extra.items():
+            groups[head.network] += self.extra_heads[name].parameters()
         if self.design.shared:
             groups = {"shared": groups["actor"] + groups["critic"]}
         return {

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from rlctl.envs.spaces import Array
+from rlctl.nets.body import Body
 from rlctl.nets.encoders import OwnEncoder
-from rlctl.nets.inputs import Image, OneHot
+from rlctl.nets.inputs import OneHot
 from rlctl.nets.layers import Conv, Dense
-from rlctl.nets.model import Body, Model
+from rlctl.nets.model import Model
 
 Named = Iterator[tuple[str, Tensor]]
 
@@ -49,9 +50,11 @@ def named_tensors(model: Model) -> dict[str, Tensor]:
     ]
     for network, body, head in networks:
         if body:
-            named.update(_body(network, body, model.inputs.images))
+            named.update(_body(network, body))
         if head:
             named.update(_layer(f"{network}/head", head))
+    for name, extra in model.extra_heads.items():
+        named.update(_layer(f"extra/{name}", extra))
     return named
 
 
@@ -80,8 +83,8 @@ def load_arrays(model: Model, arrays: Mapping[str, Array]) -> None:
         tensor.copy_(torch.as_tensor(arrays[name]))
 
 
-def _body(network: str, body: Body, images: list[Image]) -> Named:
-    for image, encoder in zip(images, body.encoders, strict=True):
+def _body(network: str, body: Body) -> Named:
+    for image, encoder in zip(body.images.values(), body.encoders, strict=True):
         if isinstance(encoder, OwnEncoder):  # its tensors keep the names that the user gave them
             for name, value in encoder.module.state_dict(keep_vars=True).items():
                 if isinstance(value, Tensor):

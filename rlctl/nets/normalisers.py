@@ -133,7 +133,9 @@ class PopArt(nn.Module):
         return (raw - self.mean) / self.sd
 
     @torch.no_grad()
-    def update(self, targets: Tensor, correction: Tensor, valid: Tensor, head: Dense) -> None:
+    def update(
+        self, targets: Tensor, correction: Tensor | float, valid: Tensor, head: Dense
+    ) -> None:
         """Follows the targets, and rescales `head` so that its raw outputs move by `correction`."""
         rate = moving_rate(len(targets))
         share = rate / self.seen.mul_(1 - rate).add_(rate)

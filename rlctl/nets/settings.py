@@ -55,6 +55,13 @@ class Reading(Plain, frozen=True):
     padding: tuple[Whole, Whole] = (0, 0)  # rows and columns of zeros after an image's own
 
 
+class ExtraHead(Plain, frozen=True):
+    """A linear output that an algorithm adds to a network. It learns with that network."""
+
+    outputs: Count
+    network: Literal["actor", "critic"] = "critic"
+
+
 class Heads(Plain, frozen=True):
     """What the model reads and puts out. It is saved, so a policy loads without its algorithm."""
 
@@ -63,6 +70,7 @@ class Heads(Plain, frozen=True):
     variance: Literal["global", "network", "separate"] = "global"
     bounded: bool = False  # mean and sd squashed into their ranges
     action_values: bool = False  # a critic output per action
+    extra: dict[str, ExtraHead] = field(default_factory=dict)
     # What rules came to. Once saved they bind, so a later change of rule cannot break old runs.
     scaled_actions: bool = False  # every continuous action is scaled to two bounds
     hidden: list[Width] = field(default_factory=list)

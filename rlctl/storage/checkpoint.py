@@ -40,7 +40,8 @@ class Progress(Plain, frozen=True):
     row: dict[str, int | float | None]  # the last iteration's metrics
     logged: bool  # whether that row is evaluated and written
     seconds: Seconds
-    finished_steps: list[Whole]  # where the run was finished before it was extended
+    finished_steps: list[Whole]  # where a callback ended the run, or it was extended from
+    ended_early: bool = False  # by a callback, at this very step
 
 
 class Checkpoint(Plain, frozen=True):

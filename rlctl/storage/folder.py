@@ -28,6 +28,7 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.checkpoints = path / "checkpoints"
         self.best = self.checkpoints / "best.ckpt"
+        self.finished_file = path / "finished"  # holds the step at which a callback ended the run
 
     @classmethod
     def around(cls, file: Path) -> "RunFolder | None":
@@ -50,6 +51,16 @@ class RunFolder:
             )
         if any(each.is_file() for each in (path, *path.parents)):
             raise UsageError(f"checkpoint.path={path} must be a folder, but a file is in the way.")
+
+    def step_file(self, step: int) -> Path:
+        return self.checkpoints / f"step-{step:010d}.ckpt"
+
+    def mark_finished(self, step: int) -> None:
+        """Notes that the run ended here, short of its `steps`, for reports to see."""
+        write_whole(self.finished_file, f"{step}\n".encode())
+
+    def was_finished_at(self, step: int) -> bool:
+        return self.finished_file.exists() and self.finished_file.read_text() == f"{step}\n"
 
     def steps(self) -> dict[int, Path]:
         """The checkpoint files by step, newest first."""
@@ -80,7 +91,7 @@ class RunFolder:
 
     def save(self, saved: Checkpoint, keep: int) -> None:
         """Writes a checkpoint, and only then prunes older ones, so one is always sound."""
-        checkpoint.write(self.checkpoints / f"step-{saved.step:010d}.ckpt", saved)
+        checkpoint.write(self.step_file(saved.step), saved)
         for step, file in [pair for pair in self.steps().items() if pair[0] <= saved.step][keep:]:
             if step not in saved.training.finished_steps:
                 file.unlink(missing_ok=True)
@@ -123,7 +134,7 @@ def new_folder(stem: Path) -> Path:
 
 
 def default_stem(label: str) -> Path:
-    name = re.sub(r"[^\w.-]+", "-", label.rpartition(":")[2])
+    name = re.sub(r"[^\w.-]+", "-", label.rpartition(":")[2].strip("<>"))
     return Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{name}")
 
 

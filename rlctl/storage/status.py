@@ -48,7 +48,8 @@ def read_status(path: Path) -> Status:
     rows, outcome = read_rows(folder, TAIL_BYTES), folder.outcome()
     row = rows[-1] if rows else {}
     state: State = "stopped" if folder.holds_run() else "not started"
-    if min(row.get("step", 0), max(folder.steps(), default=0)) >= config["steps"]:
+    saved_step = min(row.get("step", 0), max(folder.steps(), default=0))
+    if saved_step >= config["steps"] or folder.was_finished_at(row.get("step", 0)):
         state = "finished"
     elif is_running(folder):
         state = "running"

@@ -1,14 +1,11 @@
 """Hydra's launchers, used to carry a task to its processes or nodes."""
 
 import copy
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self, cast
 
-from hydra._internal.callbacks import Callbacks
 from hydra.core.plugins import Plugins
-from hydra.types import HydraContext
 from msgspec.structs import replace
 from omegaconf import DictConfig, OmegaConf, open_dict
 
@@ -16,6 +13,8 @@ from rlctl import machine
 from rlctl.config import presets
 from rlctl.config.arguments import read_arguments
 from rlctl.config.compose import Composer, plain_errors
+from rlctl.config.hydra_internals import plugin_context
+from rlctl.config.values import literal
 from rlctl.errors import UsageError
 from rlctl.schema import Plain
 
@@ -88,7 +87,7 @@ class Launcher(Plain, frozen=True):
         with open_dict(config):
             config.hydra.launcher = _literal(self.settings, folder)
             config.hydra.sweep.dir, config.hydra.sweep.subdir = literal(str(folder)), "."
-        context = HydraContext(cast(Any, _NumberLoader()), Callbacks())
+        context = plugin_context(cast(Any, _NumberLoader()))
 
         def launch(numbers: Sequence[int]) -> None:
             launcher = Plugins.instance().instantiate_launcher(context, _Numbered(task), config)
@@ -114,11 +113,6 @@ class _Numbered:
 
     def __call__(self, config: DictConfig) -> None:
         self.task(config.number)
-
-
-def literal(text: str) -> str:
-    """What OmegaConf reads back as `text`, with nothing interpolated."""
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
 
 
 def _literal(data: Any, folder: Path) -> Any:

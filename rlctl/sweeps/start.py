@@ -6,17 +6,16 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.callbacks import Callbacks
-from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
-from hydra.types import HydraContext
 from omegaconf import DictConfig, OmegaConf
 
 from rlctl import watchdog
 from rlctl.config.compose import Composer, as_data, plain_errors
+from rlctl.config.hydra_internals import grid_of, plugin_context
 from rlctl.config.overrides import parsed
+from rlctl.config.values import literal
 from rlctl.errors import RlctlError, UsageError
 from rlctl.reports.groups import label
 from rlctl.schema import flattened
@@ -25,7 +24,7 @@ from rlctl.storage.folder import RunFolder, default_stem, new_folder
 from rlctl.storage.status import read_status
 from rlctl.sweeps.checks import check_jobs
 from rlctl.sweeps.folder import SweepFolder
-from rlctl.sweeps.launchers import Launcher, literal
+from rlctl.sweeps.launchers import Launcher
 from rlctl.sweeps.running import Runner
 
 # What a search for the best return needs, where Optuna's plugin defaults to the opposite.
@@ -98,7 +97,7 @@ class NewSweep:
         logging.disable(logging.WARNING)  # each job gets its line from us
         self.stack.callback(logging.disable, logging.NOTSET)
         try:
-            context = HydraContext(self.composer.loader, Callbacks())
+            context = plugin_context(self.composer.loader)
             sweeper: Any = Plugins.instance().instantiate_sweeper(
                 hydra_context=context, task_function=as_data, config=config
             )
@@ -136,7 +135,7 @@ def _grid(overrides: list[Override]) -> list[list[str]]:
                 f"{each.input_line} needs a search, as with hydra/sweeper=optuna. A grid takes "
                 "values like a,b,c or range(0,5)."
             )
-    return BasicSweeper.split_arguments(overrides, None)[0]
+    return grid_of(overrides)
 
 
 def _returned(path: Path) -> JobReturn:

@@ -34,10 +34,11 @@ def resolve_numbers(
     stored = _still_valid(resumed, settings.algo) if resumed else {}
     resolved: Resolved = {}
     num_envs, spaces = settings.env.num_envs, findings.spaces
-    if num_envs > 1 and (findings.arrangement == "alone" or "env.num_envs" in stored):
-        if resumed and "env.num_envs" not in stored:
-            raise UsageError(f"The run has {num_envs} envs, but {findings.obstacle}.")
-        resolved["env.num_envs"] = num_envs = 1
+    if findings.num_envs not in (None, num_envs) or "env.num_envs" in stored:
+        had = int(stored.get("env.num_envs", num_envs))
+        if resumed and findings.num_envs not in (None, had):
+            raise UsageError(f"The run has {had} envs, and only {findings.num_envs} can be made.")
+        resolved["env.num_envs"] = num_envs = findings.num_envs or had
     slots = num_envs * spaces.agents
 
     def choose(key: str, setting: float | str, by_rule: float) -> float:
@@ -99,11 +100,14 @@ def plain_heads(settings: Settings, spaces: Spaces, weights: Checkpoint | None) 
         scaled = weights.heads.scaled_actions
         inputs = {key: _kept(new, weights.heads.inputs[key]) for key, new in inputs.items()}
     has_images = any(reading.encoder != "mlp" for reading in inputs.values())
+    has_roles = any(leaf.role != "both" for leaf in spaces.observations)
     hidden, shared = network.hidden, network.shared
     if hidden == "auto":
         hidden = [64, 64] if not has_images else [256] if len(inputs) > 1 else []
     if shared == "auto":  # convolutions cost too much to run twice; dense layers learn better apart
-        shared = has_images and network.critic_hidden is None
+        shared = has_images and network.critic_hidden is None and not has_roles
+    if shared and has_roles:
+        raise UsageError("The actor and the critic see other entries. Leave network.shared out.")
     return Heads(streams, shared, scaled_actions=scaled, hidden=hidden, inputs=inputs)
 
 

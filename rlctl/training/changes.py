@@ -7,7 +7,8 @@ import msgspec
 import torch
 from msgspec.structs import replace
 
-from rlctl.envs.backends import atari
+from rlctl.envs.factory import is_importable
+from rlctl.envs.opening import threaded_simulator
 from rlctl.errors import UsageError
 from rlctl.imports import anchored
 from rlctl.schema import checked, flattened, overridden
@@ -52,6 +53,15 @@ def differing(saved: Checkpoint, settings: Settings, within: tuple[str, ...]) ->
     }
 
 
+def of_task(saved: Checkpoint, settings: Settings) -> list[str]:
+    """The changed keys that make evaluation play other episodes.
+
+    An env without a name has to be given again, so that is taken for the same env.
+    """
+    was_named = is_importable(saved.config["env"]["id"])
+    return [key for key in differing(saved, settings, TASK) if was_named or key != "env.id"]
+
+
 def resumed_settings(saved: Checkpoint, overrides: Mapping[str, Any], trusted: bool) -> Settings:
     config = overridden(saved.config, with_folder(saved, overrides, trusted))
     stored, wanted = checked(saved.config, Settings), checked(config, Settings)
@@ -60,8 +70,10 @@ def resumed_settings(saved: Checkpoint, overrides: Mapping[str, Any], trusted: b
         raise _refusal("algo.name", stored.algo_name)
     settings = resolve(config)
     fixed = FIXED + tuple(f"algo.{key}" for key in settings.algo_settings().fixed)
-    if atari.can_thread(stored.env) != atari.can_thread(settings.env):
-        fixed += ("env",)  # the change would move the games to another back end
+    if stored.env.backend == settings.env.backend and threaded_simulator(
+        stored.env
+    ) != threaded_simulator(settings.env):
+        fixed += ("env",)  # the change would move the envs to another back end
     if refused := differing(saved, settings, fixed):
         raise _refusal(*next(iter(refused.items())))
     if settings.steps < saved.step and settings.steps != stored.steps:
@@ -82,7 +94,9 @@ def check_same_network(saved: Checkpoint, settings: Settings) -> None:
 def describe_schedules(saved: Checkpoint, settings: Settings) -> str:
     """What a new total of steps does to the schedules."""
     stored = checked(saved.config, Settings)
-    before, after = (_scheduled_values(each, saved.step) for each in (stored, settings))
+    before, after = (
+        each.algo_settings().scheduled_values(saved.step, each.steps) for each in (stored, settings)
+    )
     jumps = [
         f"algo.{name} goes from {before[name]:.3g} to {after[name]:.3g}"
         for name in after
@@ -90,14 +104,6 @@ def describe_schedules(saved: Checkpoint, settings: Settings) -> str:
     ]
     now = f": {', '.join(jumps)}" if jumps else ""
     return f"Schedules now span {settings.steps:,} steps in place of {stored.steps:,}{now}."
-
-
-def _scheduled_values(settings: Settings, step: int) -> dict[str, float]:
-    algo = settings.algo_settings()
-    values = {name: getattr(algo, name) or 0.0 for name in algo.scheduled}
-    for name, schedule in algo.schedule.items():
-        values[name] *= schedule.factor(step, settings.steps)
-    return values
 
 
 def _refusal(key: str, value: Any) -> UsageError:

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from msgspec.structs import replace as with_changes
 
 from rlctl import machine
 from rlctl.acting import devices
 from rlctl.acting.collector import Collector
 from rlctl.algos.registry import find_algorithm
 from rlctl.algos.rollout import Rollout, acted
-from rlctl.envs.backends.threaded import open_envs
+from rlctl.envs.episode_plan import EpisodePlan
+from rlctl.envs.opening import open_envs
 from rlctl.envs.probe import probe
 from rlctl.envs.protocol import Episode
 from rlctl.envs.surroundings import running_env_code
@@ -79,7 +81,8 @@ class Learner:
                 machine.keep_freed_memory()
             model.to(engine.device).use_bfloat16(self.bfloat16)
 
-            slots = in_effect.env.num_envs * self.spaces.agents
+            env = with_changes(settings.env, num_envs=in_effect.env.num_envs)
+            slots = env.num_envs * self.spaces.agents
             self.rollout = Rollout(model, int(algo.horizon), slots, engine.device)
             is_unproven = ":" in settings.algo_name and engine.check == "off"
             for_algorithm = replace(engine, check="start") if is_unproven else engine
@@ -92,9 +95,9 @@ class Learner:
             self.take_totals = engine.capture(self._take_totals)
             self._follow_time_limit()
 
-            self.envs = open_envs(in_effect.env, findings, settings.seed, cores)
+            self.envs = open_envs(env, findings, EpisodePlan(settings.seed), cores)
             stack.enter_context(closing(self.envs))
-            correlation = self.algorithm.now["noise_correlation"]
+            correlation = self.algorithm.scheduled["noise_correlation"]
             self.collector = Collector(model, self.envs, self.rollout, correlation, engine)
             self._resources = stack.pop_all()
 
@@ -132,10 +135,10 @@ class Learner:
         if new_model:
             self.statistics.update()
         with self._updating():
-            if algorithm.pretrains and not self.iteration:
-                algorithm.pretrain(self.generator)
-            else:
+            if self.iteration:
                 algorithm.update(self.generator)
+            else:
+                algorithm.first_update(self.generator)
         if not new_model:
             self.statistics.update()
         self.take_totals()
@@ -167,7 +170,7 @@ class Learner:
     def lending_env(self) -> Iterator[None]:
         """Where evaluation must use the training env, takes up its episode again afterwards."""
         yield
-        if self.findings.instance:
+        if self.findings.arrangement == "alone":
             self.envs.load_state_dict(self.checkpointable["envs"])
 
     def _limit_rewards(self) -> None:

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from rlctl.acting.evaluator import Evaluation, Evaluator
-from rlctl.envs.backends.single import SingleEnvs
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.reports.intervals import mean_interval
 from rlctl.storage.checkpoint import Mode
@@ -39,8 +38,7 @@ class PeriodicEvaluation:
         if length is None or step - self.last_step < total / MOST_EVALUATIONS:
             return False
         cost = max(self.last_cost, length * self.settings.episodes)
-        # Threaded back ends train many times faster than Gymnasium evaluates.
-        slowness = 1 if isinstance(self.learner.envs, SingleEnvs) else 8
+        slowness = self.learner.envs.evaluation_slowness
         return bool((self.steps_spent + cost) * TRAINING_STEPS_PER_EVALUATED * slowness <= step)
 
     def evaluate(self) -> list[Evaluation]:

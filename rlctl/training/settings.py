@@ -7,6 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from rlctl.algos.settings import AlgoSettings
+from rlctl.envs.factory import Factory
 from rlctl.envs.settings import EnvSettings
 from rlctl.imports import anchored, require
 from rlctl.nets.settings import NetworkSettings
@@ -60,8 +61,11 @@ class Settings(Plain, frozen=True):
 
         return checked(self.algo, find_algorithm(self.algo_name).Settings, "algo")
 
+    def with_factory(self, factory: Factory | None) -> "Settings":
+        return replace(self, env=replace(self.env, factory=factory))
+
     def as_data(self) -> dict[str, Any]:
-        data: dict[str, Any] = msgspec.to_builtins(self)
+        data: dict[str, Any] = msgspec.to_builtins(self.with_factory(None))
         return data
 
 

@@ -73,7 +73,10 @@ class Signals:
         self._on_signal()
         if earlier and now - self._first_at < DUPLICATE_SECONDS:
             return
-        if earlier == number == signal.SIGINT:
+        insists = earlier == number == signal.SIGINT
+        if insists and watchdog.is_watching():  # a command, and not a notebook's kernel
             os._exit(128 + number)  # every write is atomic, so the files stay sound
-        if self._at_once:  # again after a later signal, since an env may have swallowed the first
+        if (
+            insists or self._at_once
+        ):  # again after a later signal, since an env may have swallowed the first
             raise Stopped(number)

@@ -1,6 +1,5 @@
 """Starts a new run, or goes on with a saved one."""
 
-import shlex
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from rlctl.envs.factory import Factory
 from rlctl.errors import UsageError
 from rlctl.reports.display import Display
 from rlctl.storage import variables
@@ -17,10 +17,12 @@ from rlctl.storage.folder import RunFolder, default_stem, find_checkpoint, new_f
 from rlctl.training import changes
 from rlctl.training.learner import Learner
 from rlctl.training.settings import Settings
-from rlctl.training.trainer import Result, Trainer
+from rlctl.training.trainer import Callback, Result, Trainer, resume_hint
 
 
-def train(settings: Settings, display: Display, cores: int) -> Result:
+def train(
+    settings: Settings, display: Display, cores: int, callback: Callback | None = None
+) -> Result:
     """Trains a new run. Every check comes before its folder is made."""
     path = Path(settings.checkpoint.path).expanduser() if settings.checkpoint.path else None
     if path:
@@ -38,11 +40,17 @@ def train(settings: Settings, display: Display, cores: int) -> Result:
         with folder.locked():
             folder.check_free()
             variables.save(folder.path)
-            return Trainer(learner, display, cores, weights).run(folder)
+            return Trainer(learner, display, cores, weights).run(folder, callback)
 
 
 def resume(
-    path: Path, overrides: Mapping[str, Any], display: Display, cores: int, trusted: bool = False
+    path: Path,
+    overrides: Mapping[str, Any],
+    display: Display,
+    cores: int,
+    trusted: bool = False,
+    factory: Factory | None = None,
+    callback: Callback | None = None,
 ) -> Result:
     """Goes on with a saved run. Every check comes before anything is written."""
     with ExitStack() as lock, ExitStack() as stack:
@@ -51,13 +59,14 @@ def resume(
         if home and home.holds_run():
             lock.enter_context(home.locked())
         file, saved = find_checkpoint(path, False, display.notice)
-        settings = changes.resumed_settings(saved, overrides, trusted)
-        if saved.step >= settings.steps and saved.training.logged:
-            more = shlex.join(["rlctl", "resume", str(path), f"steps={2 * saved.step}"])
+        settings = changes.resumed_settings(saved, overrides, trusted).with_factory(factory)
+        ended_early = saved.training.ended_early and "steps" not in overrides
+        if ended_early or (saved.step >= settings.steps and saved.training.logged):
+            more = resume_hint(path, settings.env, max(2 * saved.step, settings.steps))
             display.notice(f"This run is finished, at step {saved.step:,}. To extend it: {more}")
-            return Result(home or RunFolder(path), saved.training.row)
+            return Result(home or RunFolder(path), saved.training.row, file)
 
-        new_task = ", ".join(changes.differing(saved, settings, changes.TASK))
+        new_task = ", ".join(changes.of_task(saved, settings))
         stack.enter_context(threadpool_limits(1, "blas"))
         learner = stack.enter_context(closing(_rebuilt(saved, settings, cores, new_task, display)))
         trainer = Trainer(learner, display, cores, saved)
@@ -85,7 +94,7 @@ def resume(
                 f"With another {new_task or 'env'}, the best starts anew. The old: {kept}"
             )
         variables.save(folder.path)
-        return trainer.run(folder)
+        return trainer.run(folder, callback)
 
 
 def _rebuilt(
@@ -97,5 +106,6 @@ def _rebuilt(
             learner.close()
             raise UsageError("The number of agents cannot change. init_from can keep the weights.")
     except UsageError as error:
-        raise UsageError(f"Cannot resume{new_task and ' with this '}{new_task}. {error}") from None
+        cause = f" with this {new_task}" if new_task else ""
+        raise UsageError(f"Cannot resume{cause}. {error}") from None
     return learner

@@ -12,6 +12,7 @@ MASK_SOURCES = {
     "method": "from action_masks()",
     None: "none",
 }
+ROLES = {"both": "", "actor": ", for the actor only", "critic": ", for the critic only"}
 REPEATS = {
     True: "follow from their seeds",
     False: "depend on more than their seeds, so a resume starts new ones and evaluations vary",
@@ -24,7 +25,7 @@ STEPS_BEFORE_DOUBT = 10_000  # a rare reward may need a while to show
 def summarise(learner: Learner, folder: Path, resumed_at: int | None = None) -> dict[str, str]:
     settings, spaces, model = learner.settings, learner.spaces, learner.model
     entries = [
-        f"{_entry(leaf)} ({reader.description})"
+        f"{_entry(leaf)} ({reader.description}{ROLES[leaf.role]})"
         for leaf, reader in zip(spaces.observations, model.inputs.readers, strict=True)
     ]
     network = settings.network
@@ -41,7 +42,9 @@ def summarise(learner: Learner, folder: Path, resumed_at: int | None = None) -> 
         "env": f"{settings.env.id}, {learner.envs.description}",
         "episodes": REPEATS[learner.findings.repeats],
         "instances": learner.findings.choice,
-        "agents": f"{spaces.agents}, with one shared policy" if spaces.agents > 1 else "",
+        "agents": f"{spaces.agents}, which share the policy {spaces.policy}"
+        if spaces.agents > 1
+        else "",
         "sees": "; ".join(entries),
         "left out": ", ".join(spaces.left_out),
         "does": "; ".join(map(_entry, spaces.actions)),

@@ -1,39 +1,44 @@
 """The outer loop: collect, learn, evaluate, log, save."""
 
 import shlex
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 from msgspec.structs import astuple
 
-from rlctl.envs.backends.adapters import EVALUATION_CAP
-from rlctl.envs.backends.single import SingleEnvs
+from rlctl.envs.episode_plan import EVALUATION_CAP
+from rlctl.envs.factory import is_importable
+from rlctl.envs.settings import EnvSettings
 from rlctl.envs.surroundings import running_env_code
 from rlctl.errors import RlctlError
 from rlctl.nets.names import named_tensors, to_arrays
 from rlctl.reports.display import Display
-from rlctl.reports.trackers import TensorBoardLog
 from rlctl.schema import NonNegative, Whole
-from rlctl.storage import checkpoint, trust
+from rlctl.storage import trust
 from rlctl.storage.checkpoint import Checkpoint, Progress, Seconds
 from rlctl.storage.env_files import source_digests
 from rlctl.storage.folder import RunFolder
-from rlctl.storage.metrics import MetricsLog, Row
+from rlctl.storage.metrics import Row
 from rlctl.storage.upgrades import VERSION
 from rlctl.training.learner import Diverged, Learner
 from rlctl.training.periodic_evaluation import PeriodicEvaluation
+from rlctl.training.run_files import RunFiles
 from rlctl.training.signals import Signals
 from rlctl.training.summary import doubts, summarise
 
-# The gap between saves doubles from the first to the longest, so an early kill loses little.
-FIRST_SAVE_SECONDS, SECONDS_BETWEEN_SAVES = 5, 60
+# Gets each line of metrics. If it returns True, the run saves and ends as finished.
+Callback = Callable[[Row], object]
 
 
 class Result(NamedTuple):
     folder: RunFolder
-    row: Row  # the last line of metrics
+    row: Row  # the last iteration's metrics
+    checkpoint: Path  # the last one
 
     @property
     def score(self) -> float | None:
@@ -46,7 +51,7 @@ class Trainer:
     def __init__(
         self, learner: Learner, display: Display, cores: int, weights: Checkpoint | None
     ) -> None:
-        self.learner, self.display, self.cores = learner, display, cores
+        self.learner, self.display = learner, display
         self.settings = learner.settings
         self.config = self.settings.as_data()
         self.signature = trust.sign(self.config)
@@ -54,11 +59,13 @@ class Trainer:
         self.evaluation = PeriodicEvaluation(learner, cores, weights.mode if weights else "greedy")
         self.signals = Signals()
         self.finished_steps: list[int] = []
+        self.ended_early = False
         self.resumed_at: int | None = None
         self.row: Row = {}
         self.logged = True  # the last iteration's row is evaluated and written
         self.whole = True  # no update is half done
         self.seconds = self.save_seconds = self.eval_seconds = 0.0
+        self.started = 0.0  # by the clock, as if the run had never been stopped
         self.said: set[str] = set()
 
     def restore(self, saved: Checkpoint, same_task: bool) -> None:
@@ -76,39 +83,29 @@ class Trainer:
         if inexact:
             self.display.notice(f"This resume is not exact: {inexact}.")
 
-    def run(self, folder: RunFolder) -> Result:
-        learner, best = self.learner, folder.read_best()
-        self.folder, self.best_score = folder, best.score if best else None
+    def run(self, folder: RunFolder, callback: Callback | None = None) -> Result:
+        learner, steps = self.learner, self.settings.steps
         with ExitStack() as stack:
             stack.enter_context(closing(self.evaluation))  # last, since an env's close can hang
             stack.enter_context(self.signals.caught())
-            self.log = self._open_log(stack)
-            self.tensorboard = None
-            if self.settings.tensorboard:
-                self.tensorboard = TensorBoardLog(self.folder.path, learner.step)
-                stack.enter_context(closing(self.tensorboard))
-            self.display.start(
-                summarise(learner, self.folder.path, self.resumed_at), self.settings.steps
-            )
+            rows = learner.iteration if self.logged else learner.iteration - 1
+            files = RunFiles(folder, self.settings, self._checkpoint(), rows)
+            stack.enter_context(closing(files))
+            self.display.start(summarise(learner, folder.path, self.resumed_at), steps)
             stack.enter_context(closing(self.display))
             self.started = perf_counter() - self.seconds
             try:
-                while learner.step < self.settings.steps or not self.logged:
+                while learner.step < steps or not self.logged:
                     if self.logged:
                         self._iterate()
-                    self._conclude()
+                    self._conclude(files)
+                    if callback and _is_true(callback(dict(self.row))) and learner.step < steps:
+                        self._finish_early(files)
+                        break
             except BaseException as error:
-                self._save_what_is_whole(diverged=isinstance(error, Diverged))
+                self._save_what_is_whole(files, diverged=isinstance(error, Diverged))
                 raise
-        return Result(self.folder, self.row)
-
-    def _open_log(self, stack: ExitStack) -> MetricsLog:
-        # A checkpoint comes first, so that any folder which holds a run can be resumed.
-        self.saved_at, self.saved_step = self.seconds, self.learner.step
-        self.folder.save(self._checkpoint(), self.settings.checkpoint.keep)
-        self.folder.write_config(self.config)
-        log = MetricsLog(self.folder.metrics, self.learner.iteration - (not self.logged))
-        return stack.enter_context(closing(log))
+        return Result(folder, self.row, folder.step_file(learner.step))
 
     def _iterate(self) -> None:
         learner = self.learner
@@ -119,32 +116,41 @@ class Trainer:
         self.row = {"step": learner.step, "iteration": learner.iteration, "seconds": 0} | figures
         self.logged, self.whole = False, True
 
-    def _conclude(self) -> None:
-        evaluated = self.evaluation.is_due()
-        if evaluated:
+    def _conclude(self, files: RunFiles) -> None:
+        """Evaluates, logs and saves the iteration, as far as each is due."""
+        learner = self.learner
+        if self.evaluation.is_due():
             self._evaluate()
         self.seconds = perf_counter() - self.started
         self.row |= {
             "seconds": self.seconds,
-            "env_seconds": self.learner.collector.env_seconds,
-            "update_seconds": self.learner.update_seconds,
+            "env_seconds": learner.collector.env_seconds,
+            "update_seconds": learner.update_seconds,
             "eval_seconds": self.eval_seconds,
             "save_seconds": self.save_seconds,
         }
-        self.log.write(self.row)
-        if self.tensorboard:
-            self.tensorboard.write(self.row)
+        files.log(self.row)
         self.logged = True
         self.display.update(self.row)
         self._suggest_workers()
-        for doubt in doubts(self.learner):
+        for doubt in doubts(learner):
             self._say_once(doubt)
-        score = self.row.get("eval_return")
-        if score is not None and (self.best_score is None or score >= self.best_score):
-            self.best_score = score
-            self._save(best=True)
-        if self._save_is_due():
-            self._save()
+        if files.is_best(self.row.get("eval_return")):
+            self._save(files.save_best)
+        if learner.step >= self.settings.steps or files.save_is_due(learner.step, self.seconds):
+            self._save(files.save)
+
+    def _finish_early(self, files: RunFiles) -> None:
+        """Ends the run here. Its final evaluation counts for the best, but is in no line of metrics."""
+        if self.settings.eval.every and "eval_return" not in self.row:
+            self._evaluate()
+        self.seconds = perf_counter() - self.started
+        self.finished_steps.append(self.learner.step)
+        self.ended_early = True
+        if files.is_best(self.row.get("eval_return")):
+            self._save(files.save_best)
+        self._save(files.save)
+        files.folder.mark_finished(self.learner.step)
 
     def _evaluate(self) -> None:
         started = perf_counter()
@@ -166,36 +172,22 @@ class Trainer:
                 "env.max_steps sets another limit."
             )
 
-    def _save_is_due(self) -> bool:
-        every, step = self.settings.checkpoint.every, self.learner.step
-        if step >= self.settings.steps:
-            return True
-        if every:
-            return step // every > self.saved_step // every
-        gap = min(SECONDS_BETWEEN_SAVES, max(FIRST_SAVE_SECONDS, self.saved_at))
-        return self.seconds - self.saved_at >= gap
-
-    def _save(self, *, best: bool = False) -> None:
+    def _save(self, write: Callable[[Checkpoint], None]) -> None:
         started = perf_counter()
-        self.log.sync()  # no checkpoint may be ahead of the metrics
-        if best:
-            checkpoint.write(self.folder.best, self._checkpoint())
-        else:
-            self.folder.save(self._checkpoint(), self.settings.checkpoint.keep)
-            self.saved_at, self.saved_step = self.seconds, self.learner.step
+        write(self._checkpoint())
         self.save_seconds += perf_counter() - started
 
-    def _save_what_is_whole(self, *, diverged: bool) -> None:
+    def _save_what_is_whole(self, files: RunFiles, *, diverged: bool) -> None:
         self.seconds = perf_counter() - self.started  # as its parts do, it counts the dropped work
         if self.whole and not diverged:
             with suppress(RlctlError):  # the first error is the one to report
-                self._save()
-        command = shlex.join(["rlctl", "resume", str(self.folder.path)])
+                self._save(files.save)
+        hint = resume_hint(files.folder.path, self.settings.env)
         # Ctrl-C also ends the tee behind a pipe, and rich exits when it finds that broken.
         with suppress(SystemExit, OSError):
             self.display.close()
         with suppress(SystemExit, OSError):
-            self.display.notice(f"Saved up to step {self.saved_step:,}. To go on: {command}")
+            self.display.notice(f"Saved up to step {files.saved_step:,}. To go on: {hint}")
 
     def _checkpoint(self) -> Checkpoint:
         learner = self.learner
@@ -218,14 +210,13 @@ class Trainer:
                 logged=self.logged,
                 seconds=Seconds(self.seconds, self.save_seconds, self.eval_seconds),
                 finished_steps=self.finished_steps,
+                ended_early=self.ended_early,
             ),
         )
 
     def _suggest_workers(self) -> None:
-        env, slow = self.settings.env, self.row["env_seconds"] > 0.6 * max(self.seconds, 10)
-        idle_cores = env.workers == 0 and min(self.cores, env.num_envs) > 1
-        in_one_process = self.learner.findings.arrangement == "together"
-        if slow and idle_cores and in_one_process and isinstance(self.learner.envs, SingleEnvs):
+        is_slow = self.row["env_seconds"] > 0.6 * max(self.seconds, 10)
+        if is_slow and self.learner.envs.could_use_workers:
             self._say_once(
                 "The env takes most of the time. env.workers=auto would step it on all cores."
             )
@@ -234,3 +225,16 @@ class Trainer:
         if message not in self.said:
             self.said.add(message)
             self.display.notice(message)
+
+
+def resume_hint(path: Path, env: EnvSettings, steps: int | None = None) -> str:
+    """How to go on with a run: in Python if its env has no name, and else from the shell."""
+    if not is_importable(env.id):
+        overrides = f', overrides={{"steps": {steps}}}' if steps else ""
+        return f"rlctl.resume({str(path)!r}, env=...{overrides})"
+    return shlex.join(["rlctl", "resume", str(path), *([f"steps={steps}"] if steps else [])])
+
+
+def _is_true(value: object) -> bool:
+    """Whether a callback asked to stop. One that happens to return a count or a list did not."""
+    return isinstance(value, bool | np.bool_) and bool(value)

@@ -9,17 +9,15 @@ from gymnasium.wrappers import TimeLimit
 
 from rlctl import imports
 from rlctl.envs.attributes import Changes
-from rlctl.envs.backends import atari
 from rlctl.envs.backends.agent import Agent, mask_method
 from rlctl.envs.buffers import StepBuffers
-from rlctl.envs.episode_plan import SEEDS, EpisodePlan
+from rlctl.envs.episode_plan import EVALUATION_CAP, SEEDS, EpisodePlan
 from rlctl.envs.instance import Instance
-from rlctl.envs.making import is_pettingzoo
+from rlctl.envs.making import family_of, is_pettingzoo
 from rlctl.envs.protocol import Episode
 from rlctl.envs.settings import EnvSettings
 from rlctl.schema import Plain, Whole
 
-EVALUATION_CAP = 10_000
 SHORTEST_ANCHOR_GAP, LONGEST_ANCHOR_GAP = 64, 2000  # in ticks
 
 
@@ -49,12 +47,13 @@ class Adapter(ABC):
         self.training = plan.episodes is None
         slots = range(env_index * buffers.spaces.agents, (env_index + 1) * buffers.spaces.agents)
         self.agents = [Agent(buffers, slot, list(settings.all_streams), reply) for slot in slots]
-        self.repeats = range(1 if settings.is_atari else settings.repeats)  # ALE repeats by itself
+        self.family = family_of(settings)
+        self.repeats = range(1 if self.family.repeats_actions else settings.repeats)
         guided = self.training and settings.heuristic
         self.heuristic = imports.load(guided) if guided else None
         self.heuristic_seeds = settings.heuristic_chance * SEEDS
         own_limit = getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
-        has_limit = own_limit or settings.max_steps or atari.has_frame_limit(settings)
+        has_limit = own_limit or settings.max_steps or self.family.has_time_limit()
         self.capped = not (self.training or has_limit)
         self.limit = settings.max_steps or (EVALUATION_CAP if self.capped else sys.maxsize)
         self.elapsed = 0
@@ -159,15 +158,14 @@ class GymnasiumAdapter(Adapter):
             agent.write_ending(observation, info)
 
 
-class AtariAdapter(GymnasiumAdapter):
-    """Learning sees clipped rewards, and a lost life as an end. Scores see neither."""
+class LivesAdapter(GymnasiumAdapter):
+    """A Gymnasium env in which learning sees each lost life as an end."""
 
     def step(self) -> None:
-        ale, slot = self.env.unwrapped.ale, self.agents[0].slot
-        lives, playing = ale.lives(), not self.over
+        lives, playing = self.family.lives(self.env), not self.over
         super().step()
-        self.buffers.reward[slot, 0] = max(-1, min(1, self.buffers.reward[slot, 0]))
-        self.buffers.terminated[slot] |= playing and ale.lives() < lives
+        if playing and self.family.lives(self.env) < lives:
+            self.buffers.terminated[self.agents[0].slot] = True
 
 
 class PettingZooAdapter(Adapter):
@@ -231,4 +229,4 @@ class PettingZooAdapter(Adapter):
 def adapter_for(env: Any, settings: EnvSettings) -> type[Adapter]:
     if is_pettingzoo(env):
         return PettingZooAdapter
-    return AtariAdapter if settings.is_atari else GymnasiumAdapter
+    return LivesAdapter if family_of(settings).has_lives else GymnasiumAdapter

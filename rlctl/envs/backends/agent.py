@@ -115,7 +115,8 @@ class Agent:
 
     def end_episode(self, info: Any, *, terminated: bool, cut: bool = False) -> None:
         buffers, slot = self.buffers, self.slot
-        buffers.valid[slot], buffers.terminated[slot] = False, bool(terminated)
+        buffers.valid[slot] = False
+        buffers.terminated[slot], buffers.truncated[slot] = bool(terminated), not terminated
         numbers = dict(info_numbers(info)) if info else {}
         number = int(buffers.episode[slot // self.spaces.agents])
         guided = self.heuristic is not None

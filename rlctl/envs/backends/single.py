@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import ExitStack, closing, suppress
 from itertools import pairwise
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -14,6 +15,7 @@ from rlctl.envs.backends.workers import Worker, close_workers, shared_memory
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.findings import Findings
+from rlctl.envs.making import family_of
 from rlctl.envs.protocol import EnvBatch, Episode, State
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import MASK_KEY, Array
@@ -36,21 +38,23 @@ class SingleEnvs(EnvBatch):
         self.settings, self.findings, self.plan, self.cores = settings, findings, plan, cores
         self._own, *self._shares = _shares(settings, findings, cores)
         num_envs, workers = settings.num_envs, len(self._shares)
-        self.description = f"{num_envs} envs" if num_envs > 1 else "1 env"
+        description = f"{num_envs} envs" if num_envs > 1 else "1 env"
         if workers:
-            self.description += f", with {workers} worker{'s' if workers > 1 else ''}"
-        self.streams = list(settings.all_streams)
+            description += f", with {workers} worker{'s' if workers > 1 else ''}"
+        allocate, streams = shared_memory if workers else bytearray, list(settings.all_streams)
+        self._buffers = StepBuffers(findings.spaces, num_envs, len(streams), allocate)
+        super().__init__({findings.spaces.policy: self._buffers}, streams, description)
         self.takes_advice = settings.heuristic is not None
-        allocate = shared_memory if workers else bytearray
-        self.buffers = StepBuffers(findings.spaces, num_envs, len(self.streams), allocate)
+        self.could_use_workers = not workers and min(cores, num_envs) > 1
+        self._family = family_of(settings)
         self._tick, self._is_new = 0, True
-        self._logs: list[list[Array]] = [[] for _ in self.buffers.actions]  # of the latest ticks
+        self._logs: list[list[Array]] = [[] for _ in self._buffers.actions]  # of the latest ticks
         self._anchors: dict[int, Anchor] = {}  # of the envs that have attributes to follow
         self._workers: list[Worker] = []
         self.local_envs, self._resources = self._open()
 
     def _open(self) -> tuple[SyncEnvs, ExitStack]:
-        settings, plan, buffers = self.settings, self.plan, self.buffers
+        settings, plan, buffers = self.settings, self.plan, self._buffers
         spins = len(self._shares) < self.cores  # else a waiting process would hold up a busy one
         with ExitStack() as stack:
             self._workers = []
@@ -65,23 +69,30 @@ class SingleEnvs(EnvBatch):
         self._run("begin")
         self.check()
 
-    def step(self) -> list[Episode]:
+    def send(self) -> None:
         if not self.plan.episodes:
-            for log, actions in zip(self._logs, self.buffers.actions, strict=True):
+            for log, actions in zip(self._logs, self._buffers.actions, strict=True):
                 log.append(actions.copy())
         self._tick += 1
-        finished = self._run("step")
+        self._send("step")
+
+    def receive(self) -> list[Episode]:
+        """The envs of this process take their step here, while the workers take theirs."""
+        finished = self._receive("step")
         self.check()
+        self._family.clip_rewards(self._buffers.reward)
         return finished
 
+    def first_env(self) -> Any:
+        return self.local_envs.adapters[0].env
+
     def start_over(self) -> None:
-        """Puts the envs back as they were at first, so that they play the same episodes again."""
         if self.findings.arrangement != "together":  # making one anew is slow, or may not work
-            self._run({env_index: {} for env_index in range(self.buffers.num_envs)})
+            self._run({env_index: {} for env_index in range(self._buffers.num_envs)})
         elif not self._is_new:
             self._run("remake")
         self._tick = 0
-        self.buffers.block.fill(0)
+        self._buffers.block.fill(0)
 
     def shares_an_env_with(self, other: "SingleEnvs") -> bool:
         ours, theirs = (
@@ -93,12 +104,18 @@ class SingleEnvs(EnvBatch):
         )
         return bool(ours & theirs)
 
-    def _run(self, command: Command) -> list[Episode]:
+    def _run(self, command: Command) -> None:
+        self._send(command)
+        self._receive(command)
+
+    def _send(self, command: Command) -> None:
         self._is_new = False
-        self.buffers.tick[0] = self._tick
-        self.buffers.events.fill(0)
+        self._buffers.tick[0] = self._tick
+        self._buffers.events.fill(0)
         for worker in self._workers:
             worker.send(command)
+
+    def _receive(self, command: Command) -> list[Episode]:
         replies = self.local_envs.run(command)
         for worker in self._workers:
             replies += worker.receive()
@@ -111,7 +128,7 @@ class SingleEnvs(EnvBatch):
         return finished
 
     def state_dict(self) -> State:
-        buffers, anchors = self.buffers, list(self._anchors.values())
+        buffers, anchors = self._buffers, list(self._anchors.values())
         earliest = min([int(buffers.began.min()), *(anchor.tick for anchor in anchors)])
         needed = min(self._tick - earliest, LONGEST_REPLAY + LONGEST_ANCHOR_GAP)
         for log in self._logs:
@@ -128,7 +145,7 @@ class SingleEnvs(EnvBatch):
 
     def _shown(self) -> dict[str, Array]:
         """What a replay must arrive at."""
-        buffers = self.buffers
+        buffers = self._buffers
         names = (leaf.name("obs") for leaf in buffers.spaces.observations)
         others = {"valid": buffers.valid, "score": buffers.score, "episode": buffers.episode}
         return (
@@ -137,20 +154,16 @@ class SingleEnvs(EnvBatch):
 
     def load_state_dict(self, state: State, *, same_task: bool = True) -> str | None:
         """Attributes are restored only for the `same_task`: they could undo a new setting."""
-        buffers, logs = (
-            self.buffers,
-            [state["actions"][a.name("action")] for a in self.buffers.spaces.actions],
-        )
+        buffers = self._buffers
+        logs = [state["actions"][leaf.name("action")] for leaf in buffers.spaces.actions]
         anchors = msgspec.convert(state["anchors"], list[Anchor], from_attributes=True)
         for name, array in self._shown().items():
             array[:] = state["shown"][name]  # a replay leaves the rows of absent agents as they are
         buffers.began[:], buffers.reported[:] = state["began"], state["streams_reported"]
         next_episodes, tick = buffers.episode + 1, int(state["tick"])
         for anchor in anchors:
-            buffers.began[anchor.env_index], buffers.episode[anchor.env_index] = (
-                anchor.tick,
-                anchor.episode,
-            )
+            buffers.began[anchor.env_index] = anchor.tick
+            buffers.episode[anchor.env_index] = anchor.episode
         attributes = {each.env_index: each.changes for each in anchors if each.changes is not None}
         losses = ["the envs' own state starts anew"] if attributes and not same_task else []
         if same_task and (lost := {n for each in attributes.values() for n in too_large(each)}):
@@ -170,12 +183,12 @@ class SingleEnvs(EnvBatch):
 
     def _replay(self, logs: list[list[Array]], tick: int, shown: Mapping[str, Array]) -> str | None:
         """Replays each env from the tick at which it `began`. Returns why not, if that fails."""
-        self._tick, self._anchors = int(self.buffers.began.min()), {}
+        self._tick, self._anchors = int(self._buffers.began.min()), {}
         if tick - self._tick > len(logs[0]):
             return f"an episode is over {LONGEST_REPLAY:,} steps long, too long to replay"
         self._run("replay")
         while self._tick < tick:
-            for array, log in zip(self.buffers.actions, logs, strict=True):
+            for array, log in zip(self._buffers.actions, logs, strict=True):
                 array[:] = log[self._tick - tick]
             self._tick += 1
             self._run("replay")

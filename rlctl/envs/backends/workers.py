@@ -17,11 +17,15 @@ from multiprocessing.connection import wait
 from types import ModuleType
 from typing import Any
 
+import cloudpickle
+import gymnasium
+from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
 from rlctl.envs.backends.sync import Reply, SyncEnvs
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.episode_plan import EpisodePlan
+from rlctl.envs.factory import is_importable
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import Spaces
 from rlctl.envs.surroundings import running_env_code
@@ -82,7 +86,10 @@ class Worker:
         near_end, far_end = socket.socketpair()
         self.env_indices, self.pipe = env_indices, Pipe(near_end, spins)
         self.send = self.pipe.send
+        if is_importable(settings.id):  # which is surer than a pickle
+            settings = replace(settings, factory=None)
         arguments = (
+            _hosts_specs(settings.id),
             settings,
             plan,
             buffers.spaces,
@@ -122,6 +129,16 @@ def close_workers(workers: Sequence[Worker]) -> None:
         worker.process.join()
 
 
+def _hosts_specs(env_id: str) -> bytes:
+    """The env's spec and those of classes in the caller's script, which no import would register."""
+    specs = {
+        name: spec
+        for name, spec in gymnasium.registry.items()
+        if name == env_id or getattr(spec.entry_point, "__module__", None) == "__main__"
+    }
+    return bytes(cloudpickle.dumps(specs))
+
+
 @contextmanager
 def _without_main_script() -> Iterator[None]:
     """Keeps a new process from running the caller's script, or taking joblib's start method."""
@@ -138,6 +155,7 @@ def _without_main_script() -> Iterator[None]:
 def _serve(
     end: socket.socket,
     spins: bool,
+    specs: bytes,
     settings: EnvSettings,
     plan: EpisodePlan,
     spaces: Spaces,
@@ -149,6 +167,7 @@ def _serve(
     _end_with_parent()
     survive_lost_output()
     threadpool_limits(1)
+    gymnasium.registry.update(cloudpickle.loads(specs))
     buffers = StepBuffers(spaces, num_envs, len(settings.all_streams), lambda _: allocation)
     pipe = Pipe(end, spins)
     try:

@@ -5,7 +5,7 @@ from typing import Any, SupportsFloat
 
 import gymnasium
 
-from rlctl.envs.backends.atari_arguments import MOST_FRAMES, game_arguments, game_spec
+from rlctl.envs.backends.atari.arguments import MOST_FRAMES, game_arguments, game_spec
 from rlctl.envs.settings import EnvSettings
 from rlctl.errors import UsageError
 from rlctl.imports import require

@@ -1,0 +1,2 @@
+# What algo=file.py:Class chooses. The class's Settings hold the defaults of its own keys.
+name: ???

@@ -1,0 +1,192 @@
+"""Trains, resumes, loads, evaluates and exports from Python. The commands call these functions.
+
+Each leaves the process as it found it. A mistake raises `rlctl.errors.UsageError`, and any other
+failure that rlctl can explain raises `RlctlError`.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from rlctl import machine
+from rlctl.acting.evaluator import Evaluation, Watcher
+from rlctl.config.values import compose_values, saved_run_overrides
+from rlctl.deploy.evaluate import evaluate_saved
+from rlctl.deploy.export import Export, export_saved
+from rlctl.deploy.policy import Policy
+from rlctl.deploy.saved import load_model
+from rlctl.envs.factory import Factory
+from rlctl.errors import UsageError
+from rlctl.host import as_guest
+from rlctl.reports.display import Display, for_stdout
+from rlctl.storage.folder import SWEEP_FILE
+from rlctl.storage.metrics import Row
+from rlctl.storage.status import read_rows
+from rlctl.training import starting
+from rlctl.training.settings import resolve
+from rlctl.training.trainer import Callback, Result
+
+# What `env=` takes on the command line, or a callable that makes an env, or one env object.
+Env = str | Callable[..., Any] | Any
+
+
+class Run:
+    """A finished run. It stays as it was, even if its folder is resumed later."""
+
+    def __init__(self, result: Result) -> None:
+        self._result = result
+        self.path: Path = result.folder.path
+        self.last_row: Row = result.row
+        self.score = result.score  # the final evaluation's return or, without one, training's
+
+    @cached_property
+    def policy(self) -> Policy:
+        """The final policy. It is trusted, since this process has just run all that it names."""
+        return load(self._result.checkpoint, trust=True)
+
+    @cached_property
+    def metrics(self) -> list[Row]:
+        """The lines of metrics.jsonl, one for each iteration."""
+        last = self.last_row["iteration"]
+        return [row for row in read_rows(self._result.folder) if row["iteration"] <= last]
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r}, step={self.last_row['step']}, score={self.score})"
+
+
+def train(
+    env: Env = None,
+    *,
+    steps: float | None = None,
+    seed: int | None = None,
+    path: str | Path | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    callback: Callback | None = None,
+    config_dir: str | Path | None = None,
+    progress: bool = True,
+) -> Run:
+    """Trains a new run, as `rlctl train` does.
+
+    `overrides` takes the command line's keys and presets, as in {"algo": "ppo_cma", "algo.lr": 3e-4}.
+    `callback` gets each line of metrics. If it returns True, the run saves and ends as finished.
+    """
+    factory, overrides = _with_env(env, overrides)
+    for key, value in {"steps": steps, "seed": seed, "checkpoint.path": path}.items():
+        if value is not None and overrides.setdefault(key, value) != value:
+            raise UsageError(f"{key} is given twice, as {value} and as {overrides[key]}.")
+    config = compose_values(overrides, config_dir)
+    return train_composed(config, factory=factory, callback=callback, progress=progress)
+
+
+def train_composed(
+    config: Mapping[str, Any],
+    *,
+    factory: Factory | None = None,
+    callback: Callback | None = None,
+    progress: bool = True,
+) -> Run:
+    """Trains a new run from a whole config, such as the command has composed."""
+    with as_guest():
+        settings = resolve(config).with_factory(factory)
+        return Run(starting.train(settings, _display(progress), machine.cores(), callback))
+
+
+def resume(
+    path: str | Path,
+    *,
+    env: Env = None,
+    overrides: Mapping[str, Any] | None = None,
+    callback: Callback | None = None,
+    trust: bool = False,
+    progress: bool = True,
+) -> Run:
+    """Goes on with a stopped run, or extends one by overrides={"steps": ...}.
+
+    `env` is needed only if the run's own has no name to import, as a lambda has not.
+    """
+    if (Path(path) / SWEEP_FILE).exists():
+        raise UsageError(f"{path} is a sweep. Name one of its jobs, or run: rlctl resume {path}")
+    factory, overrides = _with_env(env, overrides)
+    changes, cores = saved_run_overrides(overrides), machine.cores()
+    with as_guest():
+        display = _display(progress)
+        return Run(starting.resume(Path(path), changes, display, cores, trust, factory, callback))
+
+
+def load(path: str | Path, *, best: bool = False, trust: bool = False) -> Policy:
+    """Loads a run folder's latest or `best` checkpoint, or a checkpoint file. No env is needed."""
+    with as_guest():
+        return Policy(*load_model(Path(path), best, trust))
+
+
+def evaluate(
+    path: str | Path,
+    episodes: int = 20,
+    *,
+    env: Env = None,
+    seed: int = 0,
+    sample: bool | None = None,
+    best: bool = False,
+    trust: bool = False,
+    overrides: Mapping[str, Any] | None = None,
+    video: str | Path | None = None,
+    record: str | Path | None = None,
+    watchers: Sequence[Watcher] = (),
+) -> Evaluation:
+    """Plays `episodes` episodes. `overrides` changes the env, as in {"env.kwargs.g": 12}.
+
+    With `sample` left out, the policy acts in the mode that the checkpoint stores.
+    """
+    factory, overrides = _with_env(env, overrides)
+    with as_guest():
+        return evaluate_saved(
+            Path(path),
+            episodes,
+            seed=seed,
+            sample=sample,
+            best=best,
+            trusted=trust,
+            overrides=saved_run_overrides(overrides),
+            factory=factory,
+            video=_path(video),
+            record=_path(record),
+            watchers=watchers,
+        )
+
+
+def export(
+    path: str | Path,
+    output: str | Path | None = None,
+    *,
+    format: str | None = None,
+    sample: bool | None = None,
+    best: bool = False,
+    trust: bool = False,
+) -> Export:
+    """Writes the policy as one ONNX or .pt2 file, and checks that. The result serves as its path."""
+    with as_guest():
+        return export_saved(Path(path), _path(output), format, sample, best, trust)
+
+
+def _with_env(
+    env: Env, overrides: Mapping[str, Any] | None
+) -> tuple[Factory | None, dict[str, Any]]:
+    """The env's factory, unless it is named by text, and the overrides with its name."""
+    overrides = dict(overrides or {})
+    if env is None:
+        return None, overrides
+    if "env" in overrides or "env.id" in overrides:
+        raise UsageError("The env is given twice. In overrides, use only keys like env.num_envs.")
+    if isinstance(env, str):
+        return None, overrides | {"env": env}
+    factory = Factory.of(env)
+    return factory, overrides | {"env.id": factory.id}
+
+
+def _display(progress: bool) -> Display:
+    return for_stdout() if progress else Display()
+
+
+def _path(path: str | Path | None) -> Path | None:
+    return None if path is None else Path(path)

@@ -1,0 +1,102 @@
+"""All that rlctl takes from Hydra's private API. A new version of Hydra can break only this file.
+
+The public `compose` cannot sweep, misreads a byte-order mark, and needs the process's one Hydra.
+"""
+
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import hydra
+import yaml
+from hydra._internal.callbacks import Callbacks
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.core_plugins import file_config_source
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra._internal.sources_registry import SourcesRegistry
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_loader import ConfigLoader
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Override
+from hydra.core.plugins import Plugins
+from hydra.core.singleton import Singleton
+from hydra.core.utils import JobRuntime, setup_globals
+from hydra.plugins.config_source import ConfigResult
+from hydra.types import HydraContext
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.basecontainer import BaseContainer
+
+from rlctl.errors import UsageError
+
+
+def config_loader(folders: Sequence[Path]) -> ConfigLoader:
+    """Sets Hydra up as `hydra.main` would, and returns a loader for the files in these folders."""
+    Plugins.instance()  # registers Hydra's own reader, which ours then replaces
+    SourcesRegistry.instance().types["file"] = FileConfigSource
+    setup_globals()
+    hydra.version.setbase("1.3")
+    JobRuntime().set("name", "rlctl")
+    search_path = create_config_search_path(f"file://{folders[0]}")
+    for folder in folders[1:]:
+        search_path.prepend("command-line", f"file://{folder}", anchor="schema")
+    return ConfigLoaderImpl(search_path)
+
+
+def plugin_context(loader: ConfigLoader) -> HydraContext:
+    """What a launcher or a sweeper is set up with."""
+    return HydraContext(loader, Callbacks())
+
+
+def grid_of(overrides: list[Override]) -> list[list[str]]:
+    """The overrides of each job of a grid, in Hydra's order."""
+    return BasicSweeper.split_arguments(overrides, None)[0]
+
+
+@contextmanager
+def own_hydra_state() -> Iterator[None]:
+    """Lets the block use Hydra, and then puts back the state of a program that uses it too."""
+    singletons, resolvers = dict(Singleton._instances), dict(BaseContainer._resolvers)
+    sources = SourcesRegistry.instance().types
+    readers = dict(sources)
+    for kind in (HydraConfig, JobRuntime, hydra.version.VersionBase):
+        Singleton._instances.pop(kind, None)
+    try:
+        yield
+    finally:
+        Singleton._instances, BaseContainer._resolvers = singletons, resolvers
+        sources.clear()
+        sources.update(readers)
+
+
+class FileConfigSource(file_config_source.FileConfigSource):  # Hydra's registry needs this name
+    """Reads a config file. Hydra's own reader misses `# @package` after a byte-order mark."""
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        file = Path(self.path, self._normalize_file_name(config_path))
+        if not file.is_file():
+            return super().load_config(config_path)  # for the error that Hydra expects
+        try:
+            text = file.read_text("utf-8-sig")
+            config, header = OmegaConf.load(io.StringIO(text)), self._get_header_dict(text)
+        except UnicodeDecodeError:
+            raise UsageError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+        except yaml.MarkedYAMLError as error:
+            raise UsageError(f"{file}, {_explained(error, text)}.") from None
+        except (yaml.YAMLError, ValueError, OSError) as error:
+            raise UsageError(f"{file}: {str(error).splitlines()[0]}") from None
+        if not isinstance(config, DictConfig):
+            raise UsageError(f"{file} must hold settings as key: value lines.")
+        group = config_path.rpartition("/")[0].partition("/")[0]
+        if group == "experiment" or group in config:  # its keys can only be meant from the top
+            header["package"] = header["package"] or "_global_"
+        return ConfigResult(self.provider, f"{self.scheme()}://{self.path}", config, header)
+
+
+def _explained(error: yaml.MarkedYAMLError, text: str) -> str:
+    began = error.context_mark if "while scanning" in str(error.context) else None
+    mark = began or error.problem_mark  # an open quote is noticed far from where it is
+    number = mark.line if mark else 0
+    line = text.split("\n")[number]  # as a repr, a tab or a no-break space can be seen
+    shown = f", in {line!r}" if line else ""
+    return f"line {number + 1}: {error.problem}{shown}"

@@ -1,0 +1,1 @@
+"""All that is particular to Atari: ids, arguments, preprocessing, lives and clipped rewards."""
