@@ -68,7 +68,7 @@ def train(
 ) -> Run:
     """Trains a new run, as `rlctl train` does.
 
-    `overrides` takes the command line's keys and presets, as in {"algo": "ppo_cma", "algo.lr": 3e-4}.
+    `overrides` takes the shell's keys and presets, as in {"algo": "ppo_cma", "algo.lr": 3e-4}.
     `callback` gets each line of metrics. If it returns True, the run saves and ends as finished.
     """
     factory, overrides = _with_env(env, overrides)
@@ -164,7 +164,7 @@ def export(
     best: bool = False,
     trust: bool = False,
 ) -> Export:
-    """Writes the policy as one ONNX or .pt2 file, and checks that. The result serves as its path."""
+    """Writes the policy as one ONNX or .pt2 file, and checks it. The result serves as its path."""
     with as_guest():
         return export_saved(Path(path), _path(output), format, sample, best, trust)
 

@@ -76,7 +76,7 @@ class Collector:
             (rollout.waiting, None if rollout.waiting is None else read(buffers.waiting)),
         ]
 
-        # Noise that is correlated through an episode explores further, and is still standard normal.
+        # Noise correlated through an episode explores further, and is still standard normal.
         normal, gumbel = (noise.index_select(0, self.time)[0] for noise in self.noise)
         kept = torch.where(first, 0, self.correlation)[:, None]
         self.correlated_noise.mul_(kept).add_(normal * (1 - kept.square()).sqrt())

@@ -89,7 +89,7 @@ class Minibatches:
         return math.ceil(len(starts) / self.width)
 
     def shuffled(self, starts: Array, count: int, generator: np.random.Generator) -> Array:
-        """`count` minibatches, [count, width], from one shuffled pass over `starts` after another."""
+        """`count` minibatches, [count, width], from repeated shuffled passes over `starts`."""
         needed = count * self.width
         passes = np.tile(starts, (math.ceil(needed / max(len(starts), 1)), 1))
         return generator.permuted(passes, axis=1).ravel()[:needed].reshape(-1, self.width)

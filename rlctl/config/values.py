@@ -32,7 +32,7 @@ def compose_values(overrides: Mapping[str, Any], config_dir: str | Path | None) 
 
 
 def saved_run_overrides(overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Overrides for a saved config, in which a group's name stands for the setting that it chose."""
+    """Overrides for a saved config, where a group's name stands for the setting that it chose."""
     return {
         GROUP_KEYS.get(key, key) if isinstance(value, str) else key: value
         for key, value in _plain_overrides(overrides).items()
@@ -69,7 +69,7 @@ def _plain(value: Any, key: str) -> Any:
     if type(value).__module__ == "numpy":
         return _plain(value.tolist(), key)
     raise UsageError(
-        f"{key} is a {type(value).__name__}, and settings hold only numbers, text, lists and dicts. "
+        f"{key} is a {type(value).__name__}, and settings hold numbers, text, lists and dicts. "
         "Name code as 'file.py:Name'. To give an env any other object, pass a function that makes "
         "it, as in rlctl.train(lambda: MyEnv(table))."
     )

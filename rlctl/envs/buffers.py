@@ -23,8 +23,9 @@ class StepBuffers:
     After a step, a row holds what came of the last action, and the observation for the next. A row
     that is not `valid` wants no action: it is `waiting` for its turn, or it is padding.
 
-    Where `truncated`, the critic bootstraps from `final_observations`. A back end that resets within
-    the step fills those. Any other spends a padding row on the reset, and they are `observations`.
+    Where `truncated`, the critic bootstraps from `final_observations`. A back end that resets
+    within the step fills those. Any other spends a padding row on the reset, and they are
+    `observations`.
     """
 
     def __init__(

@@ -36,7 +36,7 @@ class View:
         takes_stacks: bool = False,
         for_actor: bool = False,
     ) -> None:
-        """One that `takes_stacks` is given whole stacks. One `for_actor` skips the critic's entries."""
+        """With `takes_stacks` it is given whole stacks. `for_actor` skips the critic's entries."""
         spaces = self.spaces = buffers.spaces
         self.stacks, self.mask = spaces.stack > 1 and not takes_stacks, buffers.mask[slot]
         self.entries = [

@@ -141,7 +141,7 @@ class Trainer:
             self._save(files.save)
 
     def _finish_early(self, files: RunFiles) -> None:
-        """Ends the run here. Its final evaluation counts for the best, but is in no line of metrics."""
+        """Ends the run here. Its final evaluation counts for the best, but is not logged."""
         if self.settings.eval.every and "eval_return" not in self.row:
             self._evaluate()
         self.seconds = perf_counter() - self.started

@@ -155,7 +155,7 @@ class BatchedEnvs(EnvBatch):
         cornered = ~np.logical_or.reduceat(legal, starts, axis=1).all(1)
         if len(slots := np.flatnonzero(cornered & buffers.valid)):
             raise EnvMistake(f"the mask of slot {slots[0]} forbids every action of a branch")
-        buffers.mask[:] = legal | cornered[:, None]
+        buffers.mask[:] = legal | np.expand_dims(cornered, 1)
 
     def start_over(self) -> None:
         self.buffers.block.fill(0)

@@ -130,7 +130,7 @@ def close_workers(workers: Sequence[Worker]) -> None:
 
 
 def _hosts_specs(env_id: str) -> bytes:
-    """The env's spec and those of classes in the caller's script, which no import would register."""
+    """The env's spec and those of classes in the caller's script, which no import registers."""
     specs = {
         name: spec
         for name, spec in gymnasium.registry.items()
