@@ -4,7 +4,8 @@ from contextlib import closing
 from pathlib import Path
 
 from rlctl.config.compose import compose
-from rlctl.envs.backends.threaded import open_envs
+from rlctl.envs.episode_plan import EpisodePlan
+from rlctl.envs.opening import open_envs
 from rlctl.envs.probe import probe
 from rlctl.envs.settings import EnvSettings
 from rlctl.schema import checked
@@ -38,9 +39,15 @@ def env_settings(*overrides):
     return checked(compose(*overrides)["env"], EnvSettings, "env").with_absolute_paths()
 
 
-def opened(*overrides):
+def opened(*overrides, seed=0):
     """Training envs at the start of their first episodes, for a `with`."""
     settings = env_settings("env.num_envs=1", *overrides)
-    envs = open_envs(settings, probe(settings), seed=0, cores=2)
+    envs = open_envs(settings, probe(settings), EpisodePlan(seed), cores=2)
     envs.begin()
     return closing(envs)
+
+
+def step(envs):
+    """Takes the actions in the buffers, and returns the episodes that ended."""
+    envs.send()
+    return envs.receive()
