@@ -3,6 +3,7 @@
 import argparse
 import sys
 import tempfile
+from collections.abc import Mapping
 from time import perf_counter
 
 import psutil
@@ -21,6 +22,9 @@ MOST_GROWTH = 0.02  # of resident memory, from the usual length to ten times tha
 class Gauge(Display):
     def __init__(self) -> None:
         self.memory: dict[int, float] = {}  # MiB at the end of each tenth of the run
+
+    def start(self, summary: Mapping[str, str], steps: int) -> None:
+        self.steps = steps
 
     def update(self, row: Row) -> None:
         self.memory[(row["step"] - 1) * 10 // self.steps] = (
