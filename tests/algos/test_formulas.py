@@ -10,23 +10,55 @@ from hypothesis import strategies as st
 from torch import tensor
 
 from rlctl.algos.actor_critic import actor_loss
+from rlctl.algos.advantages import Transitions, damping, gae, standardised
 from rlctl.algos.losses import average, value_errors
 from rlctl.algos.optimisers import Adam, RmsProp, minimise
 from rlctl.algos.ppo import clipped_objective
 from rlctl.algos.ppo_cma import mean_loss, mean_targets, variance_loss
-from rlctl.algos.returns import damping, gae, standardised
 from rlctl.algos.settings import Schedule
 
 
-def advantages(reward, values, terminated, valid, gamma, lam):
+def advantages(reward, values, terminated, valid, gamma, lam, final_values=None, waiting=None):
+    """One slot's GAE. `final_values` maps each truncated row to its last observation's value."""
     reward, values = (tensor(x, dtype=torch.float32)[:, None, None] for x in (reward, values))
     terminated, valid = (tensor(x, dtype=torch.bool)[:, None] for x in (terminated, valid))
-    return gae(reward, values, terminated, valid, tensor([gamma]), lam).flatten().tolist()
+    next_values, truncated = values[1:].clone(), torch.zeros_like(valid)
+    for row, value in (final_values or {}).items():
+        next_values[row], truncated[row] = value, True
+    if waiting is not None:
+        waiting = tensor(waiting, dtype=torch.bool)[:, None]
+    steps = Transitions(reward, values[:-1], next_values, terminated, truncated, valid, waiting)
+    return gae(steps, tensor([gamma]), lam).flatten().tolist()
 
 
 def test_a_time_limit_takes_the_value_of_the_last_observation():
     # Rows: the step, the filler that shows its last observation, the next episode's first.
     assert advantages([1, 0], [2, 5, 100], [0, 0], [1, 0], 0.9, 0.95) == [3.5, 0]
+
+
+@pytest.mark.parametrize("waiting", [None, [0] * 4])
+def test_a_time_limit_with_no_filler_takes_the_final_value_and_stops_the_sum(waiting):
+    # δ is 1 + 4/2 - 2 = 1, then 3 + 10/2 - 4 = 4, and in the next episode 5 + 8/2 - 100 = -91.
+    result = advantages([1, 3, 5], [2, 4, 100, 8], [0] * 3, [1] * 3, 0.5, 0.5, {1: 10}, waiting)
+    assert result == [1 + 4 / 4, 4, -91]
+
+
+@pytest.mark.parametrize(
+    ("terminated", "final_values", "first"),
+    # The first turn earns 1 + 2 + 4 and is valued at 3. The second has δ = 8 + 20/2 - 6 = 12.
+    [(0, None, 7 + 6 / 2 - 3 + 12 / 4), (1, None, 7 - 3), (0, {2: 10}, 7 + 10 / 2 - 3)],
+    ids=["the next turn", "termination", "a time limit"],
+)
+def test_a_waiting_slot_adds_up_its_rewards_and_discounts_once(terminated, final_values, first):
+    reward, values, waiting = [1, 2, 4, 8], [3, 100, 100, 6, 20], [0, 1, 1, 0, 0]
+    ended, valid = [0, 0, terminated, 0], [1, 0, 0, 1]
+    result = advantages(reward, values, ended, valid, 0.5, 0.5, final_values, waiting)
+    assert result == [first, 0, 0, 12]
+
+
+def test_an_action_whose_next_turn_lies_past_the_rollout_has_no_advantage():
+    result = advantages([1, 2, 4], [3, 6, 9, 9], [0] * 3, [1, 1, 0], 0.5, 0.5, waiting=[0, 0, 1, 1])
+    assert result == [1 + 6 / 2 - 3, 0, 0]
 
 
 def test_termination_takes_no_value():

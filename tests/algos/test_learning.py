@@ -15,6 +15,13 @@ TASKS = f"env={TESTS}/algos/tasks.py"
 ONE = np.ones(1, np.float32)
 
 
+class Uncaptured:
+    """An engine that leaves a function as it is, so that it can look at its tensors."""
+
+    def capture(self, function):
+        return function
+
+
 def iterate(learner, times):
     for _ in range(times):
         learner.collect()
@@ -51,8 +58,11 @@ def test_a_minibatch_that_does_not_divide_uses_every_transition(memory):
         *("algo.minibatch=8", "algo.sequence=4", "algo.epochs=1", f"network.memory={memory}"),
     )
     ppo, used = learner.algorithm, set()
-    step = ppo.run_step
-    ppo.run_step = lambda: (used.update(ppo.batch.rows.tolist()), step())
+    take_steps = ppo.take_gradient_steps
+    note_rows = ppo.minibatches.capture(
+        Uncaptured(), lambda batch: used.update(batch.rows.tolist())
+    )
+    ppo.take_gradient_steps = lambda starts: (note_rows(starts), take_steps(starts))
     iterate(learner, 2)  # in the second, all advantages are equal
     assert used == set(range(33))
     assert all(parameter.isfinite().all() for parameter in learner.model.parameters())
@@ -65,24 +75,24 @@ def test_an_update_starts_from_the_policy_as_it_acted():
     )
     iterate(learner, 3)
     learner.collect()
-    rollout, batch = learner.rollout, learner.algorithm.batch
+    rollout, minibatches = learner.rollout, learner.algorithm.minibatches
 
-    def compare():
-        policy, values, _, _ = batch.through(learner.model)
-        log_probs = policy.log_prob_parts(batch.actions())
+    def compare(batch):
+        output = batch.forward(learner.model)
+        log_probs = output.policy.log_prob_parts(batch.actions)
         torch.testing.assert_close(log_probs, batch.take(rollout.log_probs), atol=1e-4, rtol=0)
-        raw = learner.model.popart.to_raw(values)
+        raw = learner.model.popart.to_raw(output.values)
         torch.testing.assert_close(raw, batch.take(rollout.values), atol=1e-4, rtol=0)
 
     assert rollout.memory[0].abs().max() > 0.01
-    batch.run(compare, batch.valid_starts())
+    minibatches.capture(Uncaptured(), compare)(minibatches.valid_starts())
 
 
 @pytest.mark.parametrize("algo", ["ppo", "ppo_cma", "actor_critic"])
 def test_the_first_rollout_is_learnt_from_though_it_sets_the_normaliser(algo):
     learner = make_learner(f"{TASKS}:Aim", f"algo={algo}", "env.kwargs.offset=1000")
     learner.collect()
-    rollout, update = learner.rollout, learner.algorithm.update
+    rollout, update = learner.rollout, learner.algorithm.first_update
 
     def check_then_update(generator):
         assert learner.model.inputs.readers[0].scale.mean.item() == pytest.approx(1000, abs=1)
@@ -91,7 +101,7 @@ def test_the_first_rollout_is_learnt_from_though_it_sets_the_normaliser(algo):
         torch.testing.assert_close(log_probs, acted(rollout.log_probs))
         update(generator)
 
-    learner.algorithm.update = check_then_update
+    learner.algorithm.first_update = check_then_update
     assert "value_loss" in learner.learn()
     assert learner.model.inputs.readers[0].scale.count == learner.step
 
@@ -133,14 +143,14 @@ class TestPpoCma:
 
     @pytest.mark.parametrize(
         ("stage", "network"),
-        [("critic_step", "critic"), ("variance_step", "variance"), ("mean_step", "actor")],
+        [("fit_critic", "critic"), ("fit_variance", "variance"), ("fit_mean", "actor")],
     )
     def test_each_loss_moves_only_its_own_network(self, stage, network):
         learner = self.learner()
         iterate(learner, 2)
         cma, groups = learner.algorithm, learner.model.networks()
         before = {name: [p.detach().clone() for p in group] for name, group in groups.items()}
-        cma.fast[getattr(cma, stage)]()
+        getattr(cma, stage)(cma.minibatches.valid_starts())
         moved = {name for name in groups if not all(map(torch.equal, groups[name], before[name]))}
         assert moved == {network}
 

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import rlctl
+from rlctl.engine.checking import Checked
 from rlctl.engine.native import formulas, jit
 from rlctl.engine.native.program import Program
 from rlctl.errors import RlctlError
@@ -82,15 +83,26 @@ def test_engine_check_stops_where_a_kernel_is_wrong(monkeypatch):
         train("env=CartPole-v1", *SMALL, "engine=check")
 
 
-def test_a_users_algorithm_follows_its_python_numbers_by_default(monkeypatch):
+BOOSTED = """
+from rlctl.algos.optimisers import minimise
+
+class Boosted(Reinforce):
+    boost = 1.0
+
+    def update(self, generator):
+        self.boost *= 2
+        super().update(generator)
+
+    def minimise(self, loss):
+        minimise(loss, list(self.optimisers.values()), self.scheduled["lr"] * self.boost)
+"""
+
+
+def test_a_users_algorithm_follows_its_python_numbers_by_default():
     source = (ROOT / "examples/extending/reinforce.py").read_text()
-    source = source.replace('self.now["lr"]', 'self.now["lr"] * self.boost')
-    source = source.replace(
-        "        self.run_advantages()", "        self.boost *= 2\n        self.run_advantages()"
-    )
-    Path("boosted.py").write_text(source.replace("    reports =", "    boost = 1.0\n    reports ="))
+    Path("boosted.py").write_text(source + BOOSTED)
     overrides = ("--config-dir", str(ROOT / "examples/extending"), "algo=reinforce", *SMALL)
-    notices, overrides = Notices(), (*overrides, "algo.name=boosted.py:Reinforce", "algo.lr=1e-4")
+    notices, overrides = Notices(), (*overrides, "algo.name=boosted.py:Boosted", "algo.lr=1e-4")
     fast, eager = train(*overrides, display=notices), train(*overrides, "engine=eager")
     for name, expected in weights(eager).items():
         np.testing.assert_allclose(weights(fast)[name], expected, rtol=2e-3, atol=2e-4)
@@ -99,12 +111,20 @@ def test_a_users_algorithm_follows_its_python_numbers_by_default(monkeypatch):
 
 def test_the_example_algorithm_stays_native_under_checks(monkeypatch):
     monkeypatch.chdir(ROOT)
+    checked, build = {}, Checked.__init__
+
+    def note(self, function, name, *rest, **options):
+        checked[name] = self
+        build(self, function, name, *rest, **options)
+
+    monkeypatch.setattr(Checked, "__init__", note)
     example = ("--config-dir", "examples/extending", "algo=reinforce", "env=CartPole-v1")
     with closing(make_learner(*example, *SMALL)) as learner:
         for _ in range(20):
             learner.collect()
             learner.learn()
-        assert isinstance(learner.algorithm.run_step.replay, Program)
+    for name in ("Reinforce._compute_advantages", "Reinforce._gradient_step"):
+        assert isinstance(checked[name].replay, Program)
 
 
 @pytest.mark.parametrize(
