@@ -54,6 +54,7 @@ class Subject:
         )
         self.steps: int | None = None  # the first play sets it
         self.repeats: bool | None = None
+        self.remakes = False  # whether each play starts with a new env
         self.usual = self.play()  # None if plays cannot be compared
         if self.usual is not None:
             self.repeats = self.play(global_seed=1) == self.usual
@@ -72,6 +73,8 @@ class Subject:
         if neighbour.shares_an_env_with(self.envs):
             return SAME_OBJECT  # closing the neighbour would close the subject
         with suppress(Exception), closing(neighbour):
+            if self.usual is None and not self.remakes:
+                self._try_new_envs()
             if self.usual is None:
                 return None
             if any(self.play(neighbour) == self.usual for _ in range(CONFIRMATIONS)):
@@ -84,6 +87,12 @@ class Subject:
             self.usual, self.repeats = None, False
             return None
         return f"two in {place} disturb each other"
+
+    def _try_new_envs(self) -> None:
+        """Plays may differ only by state that cannot be put back, such as an iterator."""
+        self.remakes = True
+        usual = self.play()
+        self.usual = usual if usual == self.play() else None
 
     def _second(self, arrangement: Arrangement) -> SingleEnvs:
         neighbour = SingleEnvs(self.settings, Findings(self.spaces, arrangement), EpisodePlan(1), 1)
@@ -99,6 +108,8 @@ class Subject:
         """All that the env shows over the first steps, with a neighbour's steps between them."""
         buffers, trace, generator = self.envs.buffers, [], np.random.default_rng(0)
         try:
+            if self.remakes:
+                self.instance.remake()
             self.envs.start_over()
             seed_global_generators(global_seed)
             self.envs.begin()

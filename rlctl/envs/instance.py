@@ -13,11 +13,19 @@ class Instance:
         self.env: Any = make_env(settings, render=render)
         self.rebuilds = needs_rebuilding(settings, self.env)
         self.attributes: Attributes | None = None  # until the first reset
+        self._is_rewound = False  # whether the attributes were just put back to the baseline
 
     def reset(self, seed: int) -> Any:
         if self.rebuilds:
             self.remake()
-        first = self.env.reset(seed=seed)
+        is_rewound, self._is_rewound = self._is_rewound, False
+        try:
+            first = self.env.reset(seed=seed)
+        except Exception:
+            if not is_rewound:
+                raise
+            self.remake()  # an attribute may name a thing that is gone, such as a simulator's body
+            first = self.env.reset(seed=seed)
         if not (self.attributes or self.rebuilds):
             self.attributes = Attributes(self.env)
         return first
@@ -28,6 +36,7 @@ class Instance:
             self.reset(first_seed)
         if self.attributes:
             self.attributes.restore(changes)
+            self._is_rewound = not changes
 
     def remake(self) -> None:
         self.close()

@@ -6,7 +6,9 @@ None, booleans, numbers, text and bytes stand for themselves. All else is a list
 import random
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
-from functools import lru_cache
+from collections.abc import Mapping
+from functools import lru_cache, partial
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ DEFAULTS = {kind.__name__: kind for kind in (int, float, list, set, dict)}  # of
 BIT_GENERATORS = {
     name: getattr(np.random, name) for name in ("PCG64", "PCG64DXSM", "MT19937", "Philox", "SFC64")
 }
+NO_OBJECTS: Mapping[Any, Any] = MappingProxyType({})
 
 
 class NotPlain(Exception):
@@ -29,12 +32,22 @@ class TooLarge(NotPlain):
 
 
 class Encoder:
-    """Encodes one value, and counts its items."""
+    """Encodes one value, and counts its items.
 
-    def __init__(self, most_items: float) -> None:
-        self.items, self.most_items = 0, most_items
+    An object whose id is in `names` is encoded as that name, so that what is shared stays shared.
+    """
+
+    def __init__(self, most_items: float, names: Mapping[int, str] = NO_OBJECTS) -> None:
+        self.items, self.most_items, self.names = 0, most_items, names
 
     def encode(self, value: Any) -> Any:
+        if id(value) in self.names:
+            self._count(1)
+            return ["object", self.names[id(value)]]
+        return self.contents(value)
+
+    def contents(self, value: Any) -> Any:
+        """Encodes the value itself, even if it has a name."""
         kind = type(value)
         self._count(1)
         if value is None or kind in (bool, float, bytes):
@@ -87,8 +100,12 @@ def _shared(content: bytes) -> bytes:
     return content
 
 
-def decode(data: Any) -> Any:
+def decode(data: Any, objects: Mapping[str, Any] = NO_OBJECTS) -> Any:
+    """The value that was encoded. `objects` are those that the encoder had names for."""
+    part = partial(decode, objects=objects)
     match data:
+        case ["object", name]:
+            return objects[name]
         case ["int", text]:
             return int(text, 16)
         case ["str", content]:
@@ -99,9 +116,9 @@ def decode(data: Any) -> Any:
                 return sys.modules["torch"].from_numpy(array)
             return array if tag == "array" else array[()]
         case ["deque", items, longest]:
-            return deque(map(decode, items), longest)
+            return deque(map(part, items), longest)
         case ["defaultdict", keys, values, default]:
-            return defaultdict(DEFAULTS.get(default), decode(["dict", keys, values]))
+            return defaultdict(DEFAULTS.get(default), part(["dict", keys, values]))
         case ["Generator", state]:
             state = decode(state)
             bits = BIT_GENERATORS[state["bit_generator"]]()
@@ -116,9 +133,9 @@ def decode(data: Any) -> Any:
             generator.setstate(decode(state))
             return generator
         case [tag, items]:
-            return COLLECTIONS[tag](map(decode, items))
+            return COLLECTIONS[tag](map(part, items))
         case [tag, keys, values]:
-            return MAPPINGS[tag](dict(zip(map(decode, keys), map(decode, values), strict=True)))
+            return MAPPINGS[tag](dict(zip(map(part, keys), map(part, values), strict=True)))
     return data
 
 

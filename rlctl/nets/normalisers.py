@@ -72,6 +72,8 @@ class ObservationScale(nn.Module):
 
     def bound_outliers(self, x: Tensor, valid: Tensor) -> None:
         """Looks closely at the suspects, on the host. In most batches there are none."""
+        if not self.scaling.skips_outliers:
+            return
         suspects = self.suspect.nonzero()[:, 0]
         mean, reach = self.mean[suspects], USUAL_SDS * self.variance[suspects].sqrt()
         if not self.count:

@@ -44,6 +44,7 @@ class Scaling(Plain, frozen=True):
     limit: Positive  # standardised values are clipped to this
     floor: NonNegative  # added to each variance
     least_sd: NonNegative  # as a share of the typical departure from the usual value
+    skips_outliers: bool = True  # in its statistics
 
 
 class Reading(Plain, frozen=True):

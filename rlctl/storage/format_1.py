@@ -90,6 +90,7 @@ def _reading(leaf: Data, encoder: str, stack: int, network: Data) -> Data:
     """Entries were centred in float32, variances had a fixed floor, and images had no padding."""
     size = math.prod(leaf["shape"])
     scaling = {"dtype": "float32", "groups": size, "limit": 10, "floor": 1e-10, "least_sd": 0}
+    scaling["skips_outliers"] = False
     if encoder == "mlp":
         return {"encoder": encoder, "scaling": None if leaf["discrete"] else scaling}
     frame = leaf["shape"][1:] if stack > 1 else leaf["shape"]

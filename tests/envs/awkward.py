@@ -503,3 +503,71 @@ class MendedPair(Pair, ParallelEnv):
 class Crowd(MendedPair):
     def __init__(self):
         self.possible_agents = self.agents = [f"agent {number}" for number in range(64)]
+
+
+class Buffered(Match):
+    """Writes into one array, which it knows by two names."""
+
+    observation_space = Dict(colour=Match.observation_space)
+
+    def __init__(self):
+        self.shown = {"colour": np.zeros(COLOURS, np.float32)}
+        self.flags = self.shown["colour"]
+
+    def observation(self):
+        self.flags[:] = super().observation()
+        return self.shown
+
+
+class Stage:
+    episodes = 0
+
+
+class Staged(Match):
+    """Counts its episodes in a list of helpers, a namespace, and a dict that holds a class."""
+
+    def __init__(self):
+        self.stages, self.arguments = [Stage(), Stage()], argparse.Namespace(episodes=0)
+        self.config, self.stage = {"episodes": 0, "dtype": np.float32}, self.stages[0]
+
+    def reset(self, **options):
+        self.arguments.episodes += 1
+        self.config["episodes"] += 1
+        self.stage = self.stages[self.config["episodes"] % 2]
+        self.stage.episodes += 1
+        return super().reset(**options)
+
+    def reward(self, action):
+        counts = (self.stage.episodes, self.arguments.episodes, self.config["episodes"])
+        return super().reward(action) + sum(counts) / 100
+
+
+class Bodies(Match):
+    """Swaps a body in its simulator at each reset, and keeps the id."""
+
+    def __init__(self):
+        self.ids, self.body = iter(range(10**6)), None
+
+    def reset(self, **options):
+        newest = next(self.ids)
+        if self.body is not None and self.body != newest - 1:
+            raise KeyError(self.body)
+        self.body = newest
+        return super().reset(**options)
+
+
+class BodiesInOneWorld(Bodies, OneWorld):
+    pass
+
+
+class StreamInOneWorld(Stream, OneWorld):
+    pass
+
+
+class BodiesOnce(Bodies):
+    def __init__(self):
+        Path("simulator.lock").touch(exist_ok=False)
+        super().__init__()
+
+    def close(self):
+        Path("simulator.lock").unlink()

@@ -38,6 +38,18 @@ def test_envs_that_share_a_simulator_get_a_process_each(env, reason):
     assert not multiprocessing.active_children()
 
 
+@pytest.mark.parametrize("env", ["BodiesInOneWorld", "StreamInOneWorld"])
+def test_a_shared_simulator_is_found_in_an_env_that_cannot_be_rewound(env):
+    display = Summary()
+    quick(awkward(env), *FEW, "eval.every=200", steps=400, display=display)
+    assert "one process disturb each other" in display.lines["instances"]
+
+
+def test_the_only_env_is_made_anew_if_it_cannot_be_rewound():
+    options = (*awkward("BodiesOnce"), *QUICK, "steps=400", "engine=eager")
+    assert same_weights(train(*options, "eval.every=100"), train(*options, "eval.every=0"))
+
+
 def test_an_env_that_exists_once_in_a_process_trains_evaluates_and_is_filmed():
     options = (*QUICK, *FEW, "steps=1500", "eval.every=700", "checkpoint.path=run")
     trained = run_cli("train", *awkward("OnePerProcess"), *options)

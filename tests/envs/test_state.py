@@ -26,8 +26,18 @@ SHORT = ("env.num_envs=2", "algo.horizon=50", "network.hidden=[8]", "steps=800",
         awkward("Schooled"),
         awkward("Tape"),
         awkward("Lazy"),
+        awkward("Buffered"),
+        awkward("Staged"),
     ],
-    ids=["a counter", "in a worker", "many kinds", "state_dict", "a lazy connection"],
+    ids=[
+        "a counter",
+        "in a worker",
+        "many kinds",
+        "state_dict",
+        "a lazy connection",
+        "an array with two names",
+        "nested helpers",
+    ],
 )
 def test_state_between_episodes_survives_two_resumes(overrides):
     run, notices = stopped(*overrides, *SHORT, after=1), Notices()
@@ -37,6 +47,13 @@ def test_state_between_episodes_survives_two_resumes(overrides):
     resume(run, display=notices)
     assert stopping.messages[:-1] == notices.messages == []
     assert differences(run, train(*overrides, *SHORT)) == []
+
+
+def test_episodes_resume_without_attributes_that_name_what_is_gone():
+    run, notices = stopped(*awkward("Bodies"), *SHORT, after=6), Notices()
+    resume(run, display=notices)
+    assert "the envs' own state starts anew" in notices.messages[0]
+    assert same_weights(run, train(*awkward("Bodies"), *SHORT))
 
 
 def test_new_arguments_start_the_envs_state_anew_and_say_so():

@@ -86,7 +86,7 @@ class Adapter(ABC):
         changes = before.changes() if before else None
         self.reset(seed)
         attributes = self.instance.attributes
-        if attributes and attributes.holders:
+        if attributes and attributes.inventory.holders:
             self.reply.append(Anchor(self.env_index, tick, number, changes))
             gap = max(SHORTEST_ANCHOR_GAP, 2 * attributes.items)
             self.next_anchor = tick + min(gap, LONGEST_ANCHOR_GAP)

@@ -157,29 +157,36 @@ class SingleEnvs(EnvBatch):
         buffers = self._buffers
         logs = [state["actions"][leaf.name("action")] for leaf in buffers.spaces.actions]
         anchors = msgspec.convert(state["anchors"], list[Anchor], from_attributes=True)
-        for name, array in self._shown().items():
-            array[:] = state["shown"][name]  # a replay leaves the rows of absent agents as they are
-        buffers.began[:], buffers.reported[:] = state["began"], state["streams_reported"]
-        next_episodes, tick = buffers.episode + 1, int(state["tick"])
-        for anchor in anchors:
-            buffers.began[anchor.env_index] = anchor.tick
-            buffers.episode[anchor.env_index] = anchor.episode
+        next_episodes, tick = np.asarray(state["shown"]["episode"]) + 1, int(state["tick"])
         attributes = {each.env_index: each.changes for each in anchors if each.changes is not None}
         losses = ["the envs' own state starts anew"] if attributes and not same_task else []
         if same_task and (lost := {n for each in attributes.values() for n in too_large(each)}):
             losses = [f"{', '.join(sorted(lost))} grew too large to save"]
-        try:
-            self._run(attributes if same_task else {})
-            problem = self._replay(logs, tick, state["shown"])
-        except Exception as error:  # an env that has strayed may reject the logged actions
-            self._reopen()
-            problem = f"the replay of the running episodes failed ({type(error).__name__})"
-            losses = ["the envs' own state starts anew"] if attributes else []
+        # An attribute may refer to what is not saved, such as a connection, so try without too.
+        for attempt in (attributes, {}) if attributes and same_task else ({},):
+            self._go_to_anchors(state, anchors)
+            try:
+                self._run(attempt)
+                problem = self._replay(logs, tick, state["shown"])
+                break
+            except Exception as error:  # an env that has strayed may reject the logged actions
+                self._reopen()
+                problem = f"the replay of the running episodes failed ({type(error).__name__})"
+                losses = ["the envs' own state starts anew"] if attributes else []
         if problem:
             self._tick, buffers.episode[:] = tick, next_episodes
             self.begin()
             losses.insert(0, f"{problem}, so it goes on from new episodes")
         return ", and ".join(losses) or None
+
+    def _go_to_anchors(self, state: State, anchors: list[Anchor]) -> None:
+        buffers = self._buffers
+        for name, array in self._shown().items():
+            array[:] = state["shown"][name]  # a replay leaves the rows of absent agents as they are
+        buffers.began[:], buffers.reported[:] = state["began"], state["streams_reported"]
+        for anchor in anchors:
+            buffers.began[anchor.env_index] = anchor.tick
+            buffers.episode[anchor.env_index] = anchor.episode
 
     def _replay(self, logs: list[list[Array]], tick: int, shown: Mapping[str, Array]) -> str | None:
         """Replays each env from the tick at which it `began`. Returns why not, if that fails."""
