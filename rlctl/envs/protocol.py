@@ -77,7 +77,8 @@ class EnvBatch(ABC):
         """Takes the place of `begin`. Returns what could not be restored, and why."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Frees the envs. A second call does nothing."""
 
     def check(self) -> None:
         """Raises if a number in the buffers is NaN, infinite or outside its discrete space."""

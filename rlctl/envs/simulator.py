@@ -15,9 +15,7 @@ class Step(NamedTuple):
     Slot `env * agents + agent` is one agent of one env. The arrays may be reused from step to step.
     """
 
-    observations: (
-        Any  # nested as the observation space is, with the slots as each array's first axis
-    )
+    observations: Any  # nested as the space is, with the slots as each array's first axis
     reward: Any = 0.0  # since the last step, also for a slot that is waiting
     terminated: Any = False  # a true end. An env's episode ends for all its agents at once.
     truncated: Any = False  # a time limit

@@ -1,3 +1,4 @@
+from contextlib import closing
 from types import SimpleNamespace
 
 import gymnasium
@@ -6,13 +7,13 @@ import pytest
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.spaces import Discrete
 
-from rlctl.envs.backends import atari
-from rlctl.envs.backends.adapters import AtariAdapter
-from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.backends.atari.games import make_threaded
+from rlctl.envs.backends.single import SingleEnvs
 from rlctl.envs.episode_plan import EpisodePlan
+from rlctl.envs.findings import Findings
 from rlctl.envs.making import make_env
 from rlctl.envs.spaces import describe
-from tests.envs.shortcuts import env_settings, opened
+from tests.envs.shortcuts import env_settings, opened, step
 
 # Three lives, and aliens that are worth 5 to 30 points.
 INVADERS = ("env=ALE/SpaceInvaders-v5", "env.kwargs.repeat_action_probability=0")
@@ -32,12 +33,12 @@ def play(envs):
     generator, buffers, steps, finished = np.random.default_rng(0), envs.buffers, [], []
     while not finished:
         buffers.actions[0][:] = generator.integers(6)
-        finished += envs.step()
+        finished += step(envs)
         steps.append(
             (buffers.observations[0][0].copy(), buffers.reward[0, 0], buffers.terminated[0])
         )
     if not buffers.first[0]:
-        envs.step()
+        step(envs)
     return *map(np.array, zip(*steps, strict=True)), finished[0], buffers.observations[0][0]
 
 
@@ -48,7 +49,6 @@ def games():
         assert "threaded" not in envs.description
         frame = envs.local_envs.adapters[0].env.unwrapped.ale.getEpisodeFrameNumber()
         single = play(envs)
-    make_threaded = atari.make_threaded
 
     def with_the_same_start(*arguments):
         threaded = make_threaded(*arguments)
@@ -57,7 +57,7 @@ def games():
         return threaded
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(atari, "make_threaded", with_the_same_start)
+        patch.setattr("rlctl.envs.backends.atari.threaded.make_threaded", with_the_same_start)
         with opened(*INVADERS) as envs:
             assert "threaded" in envs.description
             return play(envs), single, frame
@@ -79,7 +79,7 @@ def test_the_threaded_and_the_single_env_have_the_same_starts(game, count):
     settings = env_settings(
         f"env=ALE/{game}-v5", "env.kwargs.repeat_action_probability=0", "env.num_envs=1"
     )
-    single, threaded = make_env(settings), atari.make_threaded(settings, 1)
+    single, threaded = make_env(settings), make_threaded(settings, 1)
     single.reset(seed=0)
     threaded.reset(seed=0)
     single_starts, threaded_starts = {}, {}  # the opening frames, by the length of the start
@@ -117,7 +117,7 @@ def test_frame_size_stack_and_time_limit_apply(threads):
     settings = ("env.atari_size=42", "env.stack=2", "env.max_steps=10")
     with opened("env=pong", f"env.atari_threads={threads}", *settings) as envs:
         assert envs.buffers.observations[0].shape == (1, 2, 42, 42)
-        assert [each.length for _ in range(10) for each in envs.step()] == [10]
+        assert [each.length for _ in range(10) for each in step(envs)] == [10]
         assert not envs.buffers.terminated[0]
 
 
@@ -139,16 +139,13 @@ class ThreeLives(gymnasium.Env):
 
 
 def test_three_lives_of_seven_points_are_one_game_of_21():
-    buffers, finished = (
-        StepBuffers(describe(Discrete(1), Discrete(1), 1, []), num_envs=1, streams=1),
-        [],
-    )
-    env = ThreeLives()
+    env, finished = ThreeLives(), []
     instance = SimpleNamespace(env=env, reset=env.reset, attributes=None)
-    game = AtariAdapter(instance, env_settings("env=pong"), EpisodePlan(0), buffers, 0, finished)
-    game.begin(0)
-    for _ in range(3):
-        buffers.events.fill(0)
-        game.step()
-        assert (buffers.reward[0, 0], buffers.terminated[0]) == (1, True)
+    findings = Findings(describe(Discrete(1), Discrete(1), 1, []), "alone", instance=instance)
+    settings = env_settings("env=pong", "env.num_envs=1")
+    with closing(SingleEnvs(settings, findings, EpisodePlan(0), cores=1)) as envs:
+        envs.begin()
+        for _ in range(3):
+            finished += step(envs)
+            assert (envs.buffers.reward[0, 0], envs.buffers.terminated[0]) == (1, True)
     assert [(each.score, each.length) for each in finished] == [(21, 3)]

@@ -13,7 +13,7 @@ from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.making import make_env
 from rlctl.envs.probe import probe
 from rlctl.errors import UsageError
-from tests.envs.shortcuts import env_settings, opened
+from tests.envs.shortcuts import env_settings, opened, step
 
 LIMIT = "env.kwargs.max_num_frames_per_episode"
 
@@ -39,7 +39,7 @@ def made(*overrides):
 )
 def test_the_frame_limit_counts_the_agents_frames(threads, overrides, lengths):
     with opened("env=pong", f"env.atari_threads={threads}", *overrides.split()) as envs:
-        assert [each.length for _ in range(15) for each in envs.step()] == lengths
+        assert [each.length for _ in range(15) for each in step(envs)] == lengths
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_a_frameskip_that_agrees_with_the_settings_is_taken(overrides, frames):
 )
 def test_obs_type_decides_what_is_seen(obs_type, shape):
     with opened("env=pong", f"env.kwargs.obs_type={obs_type}") as envs:
-        envs.step()
+        step(envs)
         (observation,) = envs.buffers.observations[0]
         assert observation.shape == shape and observation.any()
 
@@ -139,4 +139,4 @@ def test_evaluation_caps_only_a_game_with_no_frame_limit(monkeypatch, limit, len
     settings = env_settings("env=breakout", "env.num_envs=1", f"{LIMIT}={limit}")
     with closing(SingleEnvs(settings, probe(settings), EpisodePlan(0, episodes=1), 1)) as envs:
         envs.begin()
-        assert [each.length for _ in range(15) for each in envs.step()] == [length]
+        assert [each.length for _ in range(15) for each in step(envs)] == [length]

@@ -3,7 +3,7 @@ from importlib.util import find_spec
 import pytest
 
 from rlctl.errors import UsageError
-from tests.envs.shortcuts import EVALUATED, opened, quick
+from tests.envs.shortcuts import EVALUATED, opened, quick, step
 from tests.support import Notices, metrics, resume
 
 pytestmark = pytest.mark.skipif(not find_spec("envpool"), reason="needs the envpool extra")
@@ -21,9 +21,9 @@ def test_it_learns_is_evaluated_in_gymnasium_and_resumes_with_a_notice():
 def test_a_time_limit_is_no_termination():
     with opened("env=Pendulum-v1", "env.backend=envpool", "env.max_steps=5") as envs:
         for _ in range(2):
-            assert [each.length for _ in range(5) for each in envs.step()] == [5]
+            assert [each.length for _ in range(5) for each in step(envs)] == [5]
             assert not envs.buffers.terminated[0] and not envs.buffers.valid[0]
-            assert not envs.step() and envs.buffers.first[0]
+            assert not step(envs) and envs.buffers.first[0]
 
 
 @pytest.mark.parametrize(

@@ -2,9 +2,9 @@
 
 import pytest
 
-from rlctl.deploy.evaluate import evaluate
+from rlctl import evaluate
 from rlctl.training.summary import summarise
-from tests.envs.shortcuts import EVALUATED, QUICK, SMALL, TINY, learnt, opened, quick, tiny
+from tests.envs.shortcuts import EVALUATED, QUICK, SMALL, TINY, learnt, opened, quick, step, tiny
 from tests.support import Notices, make_learner, metrics, resume, same_weights, train
 
 
@@ -64,7 +64,7 @@ def test_stack_repeat_and_time_limit_work_together():
     with opened(*tiny("Counter"), *settings) as envs:
         buffers, seen, finished = envs.buffers, [], []
         for _ in range(4):
-            finished += envs.step()
+            finished += step(envs)
             seen.append((buffers.observations[0].ravel().tolist(), buffers.reward[0, 0]))
             assert not buffers.terminated[0]
     assert seen == [([0, 0, 2], 2), ([0, 2, 4], 2), ([2, 4, 5], 1), ([0, 0, 0], 0)]
@@ -74,7 +74,7 @@ def test_stack_repeat_and_time_limit_work_together():
 @pytest.mark.parametrize("limit", [3, 250])
 def test_max_steps_replaces_a_registered_limit(limit):
     with opened("env=Pendulum-v1", f"env.max_steps={limit}") as envs:
-        assert [each.length for _ in range(limit) for each in envs.step()] == [limit]
+        assert [each.length for _ in range(limit) for each in step(envs)] == [limit]
 
 
 def test_a_wrapper_can_show_what_the_env_hides():
@@ -92,7 +92,7 @@ def test_agents_join_and_leave_and_their_returns_are_their_own(tidy):
 
 def test_only_a_truncated_agent_has_a_future():
     with opened(*tiny("Relay")) as envs:
-        ends = [(e.slot, envs.buffers.terminated[e.slot]) for _ in range(5) for e in envs.step()]
+        ends = [(e.slot, envs.buffers.terminated[e.slot]) for _ in range(5) for e in step(envs)]
     assert ends == [(0, True), (1, True), (2, False)]
 
 

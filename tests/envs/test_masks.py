@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import rlctl
-from rlctl.deploy.evaluate import evaluate
+from rlctl import evaluate
 from rlctl.deploy.export import export
 from rlctl.deploy.saved import load_model
 from rlctl.errors import RlctlError

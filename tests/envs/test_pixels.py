@@ -3,8 +3,7 @@ import onnxruntime
 import pytest
 
 import rlctl
-from rlctl import machine
-from rlctl.deploy.evaluate import evaluate
+from rlctl import evaluate, machine
 from rlctl.deploy.export import export
 from rlctl.deploy.saved import load_model
 from rlctl.errors import UsageError

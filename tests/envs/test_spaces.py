@@ -5,7 +5,7 @@ import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
 import rlctl
-from rlctl.deploy.evaluate import evaluate
+from rlctl import evaluate
 from rlctl.deploy.export import export
 from rlctl.deploy.saved import load_model
 from rlctl.envs.probe import probe

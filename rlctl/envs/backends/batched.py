@@ -28,17 +28,21 @@ class BatchedEnvs(EnvBatch):
         self.name = simulator.name or type(simulator).__name__
         description = f"{simulator.num_envs} envs in {self.name}"
         super().__init__({spaces.policy: buffers}, ["reward"], description)
-        self.simulator, self.plan, self.family, self.borrowed = simulator, plan, family, borrowed
+        self.simulator, self.plan, self.family = simulator, plan, family
+        self.must_close = not borrowed
         self.lengths = np.zeros(buffers.slots, np.int64)  # the actions in each slot's episode
         self.ended = np.zeros(buffers.slots, bool)  # by the latest step
         self.actions: Any = None  # from `send` to `receive`
 
     def begin(self) -> None:
+        self.buffers.events.fill(0)
+        self._reset()
+
+    def _reset(self) -> None:
         buffers, plan = self.buffers, self.plan
         tick = int(buffers.tick[0])
         seed = plan.seed + tick if plan.episodes else plan.seed_for(0, 1, tick) or 0
         step = self.simulator.reset(seed % (SEEDS // 2))  # which leaves room to add an env's index
-        buffers.events.fill(0)
         buffers.first[:], buffers.began[:] = True, tick
         buffers.score[:] = self.lengths[:] = self.ended[:] = 0
         self._show(step, padding=self.ended)
@@ -110,17 +114,19 @@ class BatchedEnvs(EnvBatch):
         cut = self._finish(running, np.zeros_like(running), cut=True)
         for final, latest in zip(buffers.final_observations, buffers.observations, strict=True):
             final[running] = latest[running]
+        buffers.truncated |= running
         buffers.episode += has_run[:: buffers.spaces.agents]
-        self.begin()
+        self._reset()
         return cut
 
     def _keep_final_observations(self, step: Step) -> None:
         buffers = self.buffers
         if step.final_observations is not None:
             self._write(step.final_observations, buffers.final_observations, "final_observations")
+        # The critic reads every row, and a simulator may leave anything in those that go on.
+        not_given = slice(None) if step.final_observations is None else ~self.ended
         for final, before in zip(buffers.final_observations, buffers.observations, strict=True):
-            if step.final_observations is None:
-                final[:] = before
+            final[not_given] = before[not_given]
             if not np.isfinite(final[buffers.truncated]).all():
                 raise EnvMistake("final_observations holds NaN or infinity at a time limit")
 
@@ -172,5 +178,6 @@ class BatchedEnvs(EnvBatch):
         return f"{self.name} cannot save its envs, so it goes on from new episodes"
 
     def close(self) -> None:
-        if not self.borrowed:
+        if self.must_close:
+            self.must_close = False
             self.simulator.close()

@@ -33,6 +33,7 @@ class EnvPool(Simulator):
             )
 
     def reset(self, seed: int) -> Step:
+        self.close()
         settings = self.settings
         limit = {"max_episode_steps": settings.max_steps} if settings.max_steps else {}
         with warnings.catch_warnings(action="ignore"):  # about its own float64 bounds
@@ -60,3 +61,4 @@ class EnvPool(Simulator):
     def close(self) -> None:
         if self.pool is not None:
             self.pool.close()
+            self.pool = None
