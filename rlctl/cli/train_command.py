@@ -47,9 +47,7 @@ def train(typed: Sequence[str]) -> None:
         with _quick_imports():
             from rlctl.training.settings import Settings
 
-            checked(
-                data, Settings
-            )  # most mistakes show before the seconds that torch's import takes
+            checked(data, Settings)  # most mistakes show before torch's slow import
             from rlctl import api
         _sign_off(api.train_composed(data))
 

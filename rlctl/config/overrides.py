@@ -93,7 +93,7 @@ def as_values(typed: Sequence[str]) -> dict[str, Any]:
 
 def _single(typed: str) -> Override:
     override = parsed(typed)
-    is_list_of_ids = re.fullmatch(r"env(\.id)?=[^:'\"]*,[^:]*", typed)
+    is_list_of_ids = re.fullmatch(r"(algo|env|env\.id)=[^:'\"]*,[^:]*", typed)
     if override.is_sweep_override() or is_list_of_ids:
         raise UsageError(f"{typed} has several values. Add -m to sweep, or write a list as [a,b].")
     return override

@@ -76,7 +76,6 @@ class Signals:
         insists = earlier == number == signal.SIGINT
         if insists and watchdog.is_watching():  # a command, and not a notebook's kernel
             os._exit(128 + number)  # every write is atomic, so the files stay sound
-        if (
-            insists or self._at_once
-        ):  # again after a later signal, since an env may have swallowed the first
+        # Again after a later signal, since an env may have swallowed the first.
+        if insists or self._at_once:
             raise Stopped(number)

@@ -5,6 +5,7 @@ import pytest
 
 from rlctl.config.compose import compose
 from rlctl.config.overrides import as_values
+from rlctl.errors import UsageError
 from rlctl.schema import flattened
 from rlctl.training.settings import resolve
 
@@ -70,3 +71,15 @@ def test_composing_imports_no_env_library():
 def test_hydras_name_for_the_folder_works_too():
     assert compose("hydra.run.dir=out")["checkpoint"]["path"] == "out"
     assert compose("hydra.run.dir=out", "checkpoint.path=a")["checkpoint"]["path"] == "a"
+
+
+@pytest.mark.parametrize("typed", ["algo=ppo,ppo_cma", "env=CartPole-v1,Acrobot-v1", "seed=0,1"])
+def test_several_values_without_a_sweep_are_told_to_add_the_flag(typed):
+    with pytest.raises(UsageError, match=r"has several values\. Add -m"):
+        compose(typed)
+
+
+def test_an_own_algorithm_takes_its_own_keys_and_none_of_a_presets():
+    algo = compose("algo.width=3", "algo=my algos/mine.py:Mine")["algo"]
+    assert (algo["name"], algo["width"]) == ("my algos/mine.py:Mine", 3)
+    assert "epochs" in compose()["algo"] and "epochs" not in algo

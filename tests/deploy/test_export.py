@@ -12,7 +12,7 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 import rlctl
 from examples.play_onnx import entries, play
-from rlctl.cli.export_command import export_policy
+from rlctl.cli.export_command import show_export
 from rlctl.deploy import export
 from rlctl.deploy.export_check import check_export
 from rlctl.deploy.exported import ExportedPolicy
@@ -28,7 +28,7 @@ def exported(trained):
     def file_of(settings, kind="onnx"):
         file = trained(settings) / f"policy.{kind}"
         if not file.exists():
-            export_policy(file.parent, None, kind, best=False, trusted=False)
+            rlctl.export(file.parent, format=kind)
         return file
 
     return file_of
@@ -118,7 +118,7 @@ def test_the_description_names_the_inputs_and_outputs(exported):
 def test_the_command_says_what_stays_outside_the_file(trained, capfd):
     wrapper = "env.wrappers=[{_target_: TimeAwareObservation, flatten: true}]"
     run = trained((*EAGER, wrapper, "env.action_repeat=3", "env.stack=2"))
-    export_policy(run, Path("new/a [b].pt2"), None, best=False, trusted=True)
+    show_export(run, Path("new/a [b].pt2"), trust=True)
     printed = capfd.readouterr().out
     assert "a [b].pt2" in printed and "[batch, 2, 5]" in printed
     steps = open_export(Path("new/a [b].pt2"))[0]["preprocessing"]
@@ -150,7 +150,7 @@ def test_a_wrong_export_is_not_kept(trained, monkeypatch, older):
     if older:
         Path("out/policy.pt2").write_bytes(older)
     with pytest.raises(RlctlError, match="exported action differs") as failure:
-        export_policy(run, Path("out/policy.pt2"), None, best=False, trusted=False)
+        rlctl.export(run, "out/policy.pt2")
     assert failure.value.exit_status == 1
     assert [file.read_bytes() for file in Path("out").iterdir()] == [older] * bool(older)
 
@@ -205,4 +205,4 @@ def test_the_self_check_lets_rounding_tip_a_tie(trained):
 @pytest.mark.parametrize(("output", "kind"), [("a.ckpt", None), ("a.pt2", "onnx"), (".", None)])
 def test_an_unsuitable_output_is_refused(trained, output, kind):
     with pytest.raises(UsageError):
-        export_policy(trained(CARTPOLE), Path(output), kind, best=False, trusted=False)
+        rlctl.export(trained(CARTPOLE), output, format=kind)

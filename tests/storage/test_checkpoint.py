@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from msgspec.msgpack import Ext
 
-from rlctl.deploy.evaluate import evaluate
+from rlctl import evaluate
 from rlctl.errors import RlctlError, UsageError
 from rlctl.schema import flattened
 from rlctl.storage import checkpoint

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 import rlctl
-from rlctl.deploy.evaluate import evaluate
+from rlctl import evaluate
 from rlctl.errors import RlctlError, UsageError
 from rlctl.schema import overridden
 from rlctl.storage import trust

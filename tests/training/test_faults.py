@@ -14,7 +14,7 @@ from rlctl.errors import RlctlError, Stopped, UsageError
 from rlctl.storage import checkpoint
 from rlctl.storage.checkpoint import Damaged
 from rlctl.storage.folder import RunFolder
-from rlctl.training import trainer
+from rlctl.training import run_files, trainer
 from rlctl.training.learner import Learner
 from tests.support import RLCTL, Notices, metrics, resume, train, wait_for
 from tests.training.tiny import WALK, After, damage, differences, newest, saved_steps, stopped
@@ -153,10 +153,10 @@ def test_the_best_checkpoint_is_the_last_resort():
 def test_saving_goes_by_steps_or_else_by_the_clock(monkeypatch):
     endless = (*WALK, "env.kwargs.length=-1", "checkpoint.keep=99")
     assert saved_steps(train(*endless, "checkpoint.every=40")) == [0, 48, 80, 96]
-    monkeypatch.setattr(trainer, "SECONDS_BETWEEN_SAVES", 1e9)
-    monkeypatch.setattr(trainer, "FIRST_SAVE_SECONDS", 1e9)
+    monkeypatch.setattr(run_files, "SECONDS_BETWEEN_SAVES", 1e9)
+    monkeypatch.setattr(run_files, "FIRST_SAVE_SECONDS", 1e9)
     assert saved_steps(train(*endless)) == [0, 96]
-    monkeypatch.setattr(trainer, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(run_files, "SECONDS_BETWEEN_SAVES", 0)
     assert saved_steps(train(*endless)) == list(range(0, 97, 16))
 
 

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from rlctl import evaluate, export
 from rlctl.acting.evaluator import Evaluation
-from rlctl.cli.export_command import export_policy
 from rlctl.config import presets
-from rlctl.deploy.evaluate import evaluate
 from rlctl.envs.backends import single
 from rlctl.errors import UsageError
 from rlctl.storage import checkpoint
@@ -81,7 +80,7 @@ def test_a_run_resumed_in_a_new_process_equals_the_unbroken_one():
     ("overrides", "reason"),
     [
         ((*WALK, "env.kwargs.fault=unseeded"), "did not repeat"),
-        ((*SMALL, "env=ALE/Breakout-v5", "engine=eager", *PIXELS), "cannot save its games"),
+        ((*SMALL, "env=ALE/Breakout-v5", "engine=eager", *PIXELS), "cannot save its envs"),
     ],
     ids=["unseeded", "threaded Atari"],
 )
@@ -184,7 +183,7 @@ def test_a_moved_run_ignores_new_defaults_and_the_working_folder(monkeypatch, tm
     assert resume(moved) == moved
     assert differences(unbroken, moved) == []
     assert evaluate(moved, 2) == evaluate(unbroken, 2)
-    export_policy(moved, None, "pt2", best=False, trusted=False)  # which checks what it wrote
+    export(moved, format="pt2")  # which checks what it wrote
     assert (moved / "policy.pt2").exists() and not run.exists()
 
 
