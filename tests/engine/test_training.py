@@ -38,6 +38,10 @@ CASES = {
         *("algo.noise_correlation=0.8", "algo.schedule.noise_correlation.steps=400"),
     ),
     "ppo with a camera": (EVERYTHING, *FEW_STEPS, "env.kwargs.camera=24", "algo.lr=1e-4"),
+    "ppo with memory on a simulator": (
+        *(f"env={ROOT}/examples/extending/targets.py:Targets", *FEW_STEPS),
+        *("network.memory=8", "algo.sequence=5"),
+    ),
     "ppo_cma": ("algo=ppo_cma", "env=Pendulum-v1", *FEW_STEPS, "algo.history=2"),
     "actor_critic": ("algo=actor_critic", "env=CartPole-v1", "algo.lr=0.01"),
 }

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from rlctl.config.compose import compose
 from rlctl.envs.spaces import describe
 from rlctl.errors import UsageError
+from rlctl.nets.body import Body
 from rlctl.nets.encoders import width_of
 from rlctl.nets.inputs import Inputs
 from rlctl.nets.layers import initialise
@@ -27,7 +28,7 @@ def inputs(space, stack=1, **settings):
 def read(inputs, frames):
     for scale, rows, valid in inputs.samples([frames], torch.ones(len(frames), dtype=torch.bool)):
         take_in(scale, rows, valid)
-    return inputs([frames]).images[0]
+    return inputs([frames])[0]
 
 
 def image(*shape):
@@ -88,7 +89,7 @@ def test_every_pixel_has_a_gradient(encoder, height, width, same_padding):
     network = reading.images[0].make_encoder(same_padding)
     initialise(network)
     frames = torch.rand(8, height, width, 1, requires_grad=True)
-    (gradient,) = torch.autograd.grad(network(reading([frames]).images[0]).sum(), frames)
+    (gradient,) = torch.autograd.grad(network(reading([frames])[0]).sum(), frames)
     assert gradient.abs().sum(0).all()
 
 
@@ -108,7 +109,7 @@ def test_an_images_units_do_not_matter():
 
 def test_one_hot_follows_offsets_shapes_and_stacks():
     space = MultiDiscrete([[2, 3]], start=[[-1, 5]])
-    (hot,) = inputs(space, stack=2)([torch.tensor([[[[-1, 7]], [[0, 5]]]])]).vector
+    (hot,) = inputs(space, stack=2)([torch.tensor([[[[-1, 7]], [[0, 5]]]])])
     assert hot.tolist() == [[1, 0, 0, 0, 1, 0, 1, 1, 0, 0]]
 
 
@@ -143,9 +144,14 @@ def test_an_encoder_that_does_not_fit_is_refused(space, settings, message):
 
 
 def test_a_short_vector_is_not_drowned_by_a_camera():
-    mode = Discrete(2)
-    alone = inputs(mode)([torch.tensor([1])])
-    beside = inputs(Dict(camera=image(20, 20), mode=mode))(
-        [torch.zeros(1, 20, 20), torch.tensor([1])]
-    )
-    assert (alone.vector[0].tolist(), beside.vector[0].tolist()) == ([[0, 1]], [[0, 8]])
+    def as_joined(space, *observations):
+        reading = inputs(space)
+        body = Body(reading, "actor", [], checked(NETWORK, NetworkSettings))
+        initialise(body)
+        joined, _ = body(reading(observations), None)
+        return joined[:, :2].tolist()
+
+    mode, camera = Discrete(2), image(20, 20)
+    alone = as_joined(mode, torch.tensor([1]))
+    beside = as_joined(Dict(camera=camera, mode=mode), torch.zeros(1, 20, 20), torch.tensor([1]))
+    assert (alone, beside) == ([[0, 1]], [[0, 8]])

@@ -62,6 +62,14 @@ def test_the_lstm_matches_torch_and_forgets_at_an_episodes_start():
     torch.testing.assert_close(last, torch.cat(state, 1))
 
 
+def test_the_lstm_skips_the_steps_at_which_a_slot_waits():
+    lstm, x, memory = Lstm(3, 4), torch.randn(4, 3), torch.randn(1, 8)
+    initialise(lstm)
+    first, waiting = torch.zeros(4, 1, dtype=torch.bool), torch.tensor([[0], [1], [0], [1]]).bool()
+    outputs, last = lstm(x, memory, first, waiting)
+    torch.testing.assert_close((outputs[::2], last), lstm(x[::2], memory, first[::2]))
+
+
 def test_rescaling_values_keeps_the_raw_outputs():
     scale, head, x, valid = PopArt(2), Dense(3, 6), torch.randn(4, 3), torch.ones(500) > 0
     scale.update(torch.randn(500, 2), torch.zeros(2), valid, head)
