@@ -571,3 +571,16 @@ class BodiesOnce(Bodies):
 
     def close(self):
         Path("simulator.lock").unlink()
+
+
+class Licensed(Match):
+    """Three can exist at once."""
+
+    def __init__(self):
+        if len(taken := list(Path().glob("licence-*"))) == 3:
+            raise RuntimeError("no licence is free")
+        self.licence = Path(f"licence-{id(self)}-{len(taken)}")
+        self.licence.touch()
+
+    def close(self):
+        self.licence.unlink()

@@ -98,6 +98,14 @@ def test_too_many_processes_are_refused():
     assert ended.status == 2 and "at most 128" in ended.err
 
 
+@pytest.mark.parametrize(("envs", "named"), [(5, "4 of 5 for training"), (2, "2 of 2 for eval")])
+def test_a_limit_on_instances_is_named_with_its_remedy(envs, named):
+    options = (f"env.num_envs={envs}", "env.workers=0", "engine=eager", "steps=1")
+    ended = command("train", *awkward("Licensed"), *options)
+    assert ended.status == 1 and named in ended.err and "Traceback" not in ended.err
+    assert "no licence is free" in ended.err and "lower env.num_envs" in ended.err
+
+
 def simulators():
     return [int(file.name.split("-")[1]) for file in Path().glob("simulator-*")]
 

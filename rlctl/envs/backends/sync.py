@@ -14,6 +14,7 @@ from rlctl.envs.protocol import Episode
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.surroundings import seed_global_generators
 from rlctl.envs.values import EnvMistake
+from rlctl.errors import RlctlError
 
 # step: takes the buffers' actions.
 # begin: starts the episodes that the buffers name.
@@ -45,7 +46,7 @@ class SyncEnvs:
                 if borrowed and not self.adapters:
                     instance = borrowed
                 else:
-                    instance = Instance(settings, render=plan.render and env_index == 0)
+                    instance = _further_instance(settings, plan, env_index)
                     stack.enter_context(closing(instance))
                 kind = adapter_for(instance.env, settings)
                 self.adapters.append(kind(instance, settings, plan, buffers, env_index, self.reply))
@@ -77,3 +78,19 @@ class SyncEnvs:
             adapter.begin_anew(int(buffers.episode[env_index]))
         elif buffers.began[env_index] < buffers.tick[0]:
             adapter.step()
+
+
+def _further_instance(settings: EnvSettings, plan: EpisodePlan, env_index: int) -> Instance:
+    """The env has been made before, so a failure now points to a limit on their number."""
+    render = plan.render and env_index == 0
+    try:
+        return Instance(settings, render=render)
+    except Exception as error:
+        if render or isinstance(error, RlctlError):
+            raise
+        raise RlctlError(
+            f"Env {env_index + 1} of {settings.num_envs} for "
+            f"{'evaluation' if plan.episodes else 'training'} could not be made, though an earlier "
+            f"one could ({type(error).__name__}: {error}). If only so many can exist, lower "
+            "env.num_envs. Evaluation makes as many again, unless eval.every=0."
+        ) from error
