@@ -33,16 +33,30 @@ def survey(columns: Array, usual_low: Array, usual_high: Array) -> Survey:
     columns is [columns, rows], and the two ends of the usual range are [columns].
     """
     ordered = np.sort(columns, axis=1).astype(np.float64)
-    rows = ordered.shape[1]
-    spare = most_outliers(rows)
-    bulk_low, median, bulk_high = (ordered[:, rank] for rank in (spare, rows // 2, -1 - spare))
+    each, rows = np.arange(len(ordered)), ordered.shape[1]
+    has_varied = usual_high > usual_low
+    spare_low = _spare(ordered, has_varied & (ordered[:, 0] < usual_low))
+    spare_high = _spare(ordered[:, ::-1], has_varied & (ordered[:, -1] > usual_high))
+    bulk_low, bulk_high = ordered[each, spare_low], ordered[each, -1 - spare_high]
+    median = ordered[:, rows // 2]
     margin = BULK_WIDTHS * (bulk_high - bulk_low)
     too_low = ordered < np.minimum(usual_low, bulk_low - margin)[:, None]
     too_high = ordered > np.maximum(usual_high, bulk_high + margin)[:, None]
-    each = np.arange(len(ordered))
     low, high = ordered[each, too_low.sum(1)], ordered[each, -1 - too_high.sum(1)]
 
     distances = np.abs(ordered - median[:, None])
     departs = distances > 0
     logs = np.log(distances, out=distances, where=departs)
     return Survey(median, low, high, departs.sum(1, dtype=np.float64), logs.sum(1))
+
+
+def _spare(ordered: Array, is_unusual: Array) -> Array:
+    """How many of each column's first values lie outside its bulk.
+
+    A stuck sensor repeats one value, where real drift gives many. So all repeats of an unusual
+    first value are left out, unless they fill half of the batch.
+    """
+    rows = ordered.shape[1]
+    repeats = (ordered == ordered[:, :1]).sum(1)
+    is_stuck = is_unusual & (repeats < rows // 2)
+    return np.maximum(most_outliers(rows), np.where(is_stuck, repeats, 0))

@@ -52,6 +52,14 @@ def test_outliers_of_any_size_change_almost_nothing(rows, struck):
     assert spoilt.mean.item() == pytest.approx(clean.mean.item(), abs=0.1)
 
 
+@pytest.mark.parametrize("reading", [65535, -999])
+@pytest.mark.parametrize("length", [40, 1000])
+def test_a_stuck_sensor_leaves_the_scale_at_the_same_order(reading, length):
+    batches = torch.randn(4, 2048, 1)
+    batches[2, :length] = reading
+    assert 0.9 < scale_of(*batches).sd().item() < 3  # counted in full, it would be 69 to 21,000
+
+
 @pytest.mark.parametrize("share", [1, 0.05])
 def test_real_drift_is_followed_at_once(share):
     before, after = torch.randn(2, 2048, 1)
