@@ -141,6 +141,8 @@ def _check_description(checkpoint: Checkpoint) -> None:
     encoders = (reading.encoder for reading in checkpoint.heads.inputs.values())
     if any(":" in name and name not in named for name in encoders):
         raise ValueError("the model names an encoder that the config does not")
+    if checkpoint.heads.inputs.keys() != {leaf.key for leaf in checkpoint.spaces.observations}:
+        raise ValueError("the model's inputs are not the observation's entries")
     for leaf in (*checkpoint.spaces.observations, *checkpoint.spaces.actions):
         numeric, nested = np.dtype(leaf.dtype).kind in "biuf", len(leaf.path) == len(leaf.in_tuple)
         if not (numeric and nested and leaf.low and (not leaf.discrete or min(leaf.choices) > 0)):
