@@ -4,6 +4,8 @@ import gymnasium
 import numpy as np
 from gymnasium import spaces
 
+from rlctl.envs.simulator import Simulator, Step
+
 
 class Constant(gymnasium.Env):
     """Reward 1 a step, for `length` steps."""
@@ -23,6 +25,28 @@ class Constant(gymnasium.Env):
     def step(self, action):
         self.time += 1
         return np.ones(1, np.float32), 1.0, self.time == self.length, False, {}
+
+
+class Turns(Simulator):
+    """The agents move in turn, each move pays 1, and a time limit comes after five moves."""
+
+    observation_space, action_space = Constant.observation_space, Constant.action_space
+
+    def __init__(self, num_envs, agents=2):
+        self.num_envs, self.agents, self.takes_turns = num_envs, agents, agents > 1
+        self.seats = np.tile(np.arange(agents), num_envs)
+        self.ones = np.ones((len(self.seats), 1), np.float32)
+
+    def waiting(self):
+        return self.seats != self.time % self.agents
+
+    def reset(self, seed):
+        self.time = 0
+        return Step(self.ones, waiting=self.waiting())
+
+    def step(self, actions):
+        reward, self.time = 1.0 - self.waiting(), (self.time + 1) % 5
+        return Step(self.ones, reward, truncated=self.time == 0, waiting=self.waiting())
 
 
 class Bandit(Constant):

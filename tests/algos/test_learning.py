@@ -36,6 +36,14 @@ def test_the_value_runs_on_past_a_time_limit():
     assert rlctl.load(run).value(ONE) == pytest.approx(10, abs=0.3)
 
 
+@pytest.mark.parametrize("algo", ["ppo", "actor_critic"])
+@pytest.mark.parametrize("agents", [1, 2])
+def test_a_simulators_value_runs_on_from_turn_to_turn_and_past_a_time_limit(algo, agents):
+    task = (f"{TASKS}:Turns", f"env.kwargs.agents={agents}", f"algo={algo}")
+    run = train(*task, "algo.gamma=0.9", "algo.horizon=32", "steps=3e4")
+    assert rlctl.load(run).value(ONE) == pytest.approx(10, abs=0.3)
+
+
 @pytest.mark.parametrize("limit", ["env.max_steps=9", "env.max_steps=1"])
 def test_termination_wins_over_a_time_limit_on_the_same_step(limit):
     run = train(f"{TASKS}:Constant", "env.kwargs.length=1", limit, "algo.horizon=16", "steps=2000")

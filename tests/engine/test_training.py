@@ -42,6 +42,10 @@ CASES = {
         *(f"env={ROOT}/examples/extending/targets.py:Targets", *FEW_STEPS),
         *("network.memory=8", "algo.sequence=5"),
     ),
+    "ppo with memory and turns": (
+        *(f"env={TESTS}/algos/tasks.py:Turns", *FEW_STEPS),
+        *("network.memory=8", "algo.sequence=5"),
+    ),
     "ppo_cma": ("algo=ppo_cma", "env=Pendulum-v1", *FEW_STEPS, "algo.history=2"),
     "actor_critic": ("algo=actor_critic", "env=CartPole-v1", "algo.lr=0.01"),
 }
