@@ -67,11 +67,11 @@ def cases(device: str = "cpu") -> dict[str, Case]:
     wide_cheetah = replace(CHEETAH, num_envs=16, horizon=128, cores=2)
     return {
         "cartpole": against(CARTPOLE, sb3=8, sbx=4),
-        "pendulum": against(PENDULUM, sb3=5, sbx=4, rltools=0.75),
+        "pendulum": against(PENDULUM, sb3=6, sbx=4, rltools=0.75),
         "cheetah": against(CHEETAH, sb3=10, sbx=4, rltools=0.75),
-        "lander": against(LANDER, sb3=7, sbx=4),
+        "lander": replace(against(LANDER, sb3=7, sbx=4), targets={"env alone": 0.8}),
         "lander-workers": against(replace(LANDER, cores=2), "env.workers=auto", sb3=7),
-        "lstm": against(LSTM, sb3=4),
+        "lstm": against(LSTM, sb3=15),
         "pong": pong(device),
         "cheetah-workers": against(wide_cheetah, "env.workers=auto", rltools=1.3),
         "actor-critic": against(ACTOR_CRITIC, sb3=5),
