@@ -20,7 +20,7 @@ from rlctl.envs.factory import Factory
 from rlctl.errors import UsageError
 from rlctl.host import as_guest
 from rlctl.reports.display import Display, for_stdout
-from rlctl.storage.folder import SWEEP_FILE
+from rlctl.storage.folder import SWEEP_FILE, RunFolder
 from rlctl.storage.metrics import Row
 from rlctl.storage.status import read_rows
 from rlctl.training import starting
@@ -35,7 +35,9 @@ class Run:
     """A finished run. It stays as it was, even if its folder is resumed later."""
 
     def __init__(self, result: Result) -> None:
-        self._result = result
+        # These are read on first use, by when the working folder may be another.
+        self._folder = RunFolder(result.folder.path.absolute())
+        self._checkpoint = result.checkpoint.absolute()
         self.path: Path = result.folder.path
         self.last_row: Row = result.row
         self.score = result.score  # the final evaluation's return or, without one, training's
@@ -43,13 +45,13 @@ class Run:
     @cached_property
     def policy(self) -> Policy:
         """The final policy. It is trusted, since this process has just run all that it names."""
-        return load(self._result.checkpoint, trust=True)
+        return load(self._checkpoint, trust=True)
 
     @cached_property
     def metrics(self) -> list[Row]:
         """The lines of metrics.jsonl, one for each iteration."""
         last = self.last_row["iteration"]
-        return [row for row in read_rows(self._result.folder) if row["iteration"] <= last]
+        return [row for row in read_rows(self._folder) if row["iteration"] <= last]
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}, step={self.last_row['step']}, score={self.score})"
@@ -87,8 +89,8 @@ def train_composed(
     progress: bool = True,
 ) -> Run:
     """Trains a new run from a whole config, such as the command has composed."""
-    with as_guest():
-        settings = resolve(config).with_factory(factory)
+    with as_guest() as host:
+        settings, callback = resolve(config).with_factory(factory), host.calling(callback)
         return Run(starting.train(settings, _display(progress), machine.cores(), callback))
 
 
@@ -109,8 +111,8 @@ def resume(
         raise UsageError(f"{path} is a sweep. Name one of its jobs, or run: rlctl resume {path}")
     factory, overrides = _with_env(env, overrides)
     changes, cores = saved_run_overrides(overrides), machine.cores()
-    with as_guest():
-        display = _display(progress)
+    with as_guest() as host:
+        display, callback = _display(progress), host.calling(callback)
         return Run(starting.resume(Path(path), changes, display, cores, trust, factory, callback))
 
 

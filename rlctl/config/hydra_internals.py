@@ -17,6 +17,7 @@ from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.sources_registry import SourcesRegistry
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_loader import ConfigLoader
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.types import Override
 from hydra.core.plugins import Plugins
@@ -58,13 +59,17 @@ def own_hydra_state() -> Iterator[None]:
     """Lets the block use Hydra, and then puts back the state of a program that uses it too."""
     singletons, resolvers = dict(Singleton._instances), dict(BaseContainer._resolvers)
     sources = SourcesRegistry.instance().types
-    readers = dict(sources)
+    readers, store = dict(sources), ConfigStore.instance()
+    # Hydra would merge a schema that the program has stored as "config" into our config.yaml.
+    stored = store.repo
+    store.repo = {name: stored[name] for name in stored if name.startswith(("hydra", "_dummy"))}
     for kind in (HydraConfig, JobRuntime, hydra.version.VersionBase):
         Singleton._instances.pop(kind, None)
     try:
         yield
     finally:
         Singleton._instances, BaseContainer._resolvers = singletons, resolvers
+        store.repo = stored
         sources.clear()
         sources.update(readers)
 

@@ -1,8 +1,11 @@
-"""Shows a run's progress: a live table in a terminal, and plain lines in a pipe."""
+"""Shows a run's progress: a live table in a terminal or a notebook, and plain lines in a pipe."""
 
+import io
 import time
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from importlib import import_module
+from typing import Any
 
 from rich.cells import cell_len
 from rich.console import Console, Group, RenderableType
@@ -19,6 +22,7 @@ CURVE_HEIGHT = 5
 MOST_TABLE_LINES = 10
 LONGEST_NAME = 26
 VALUE_WIDTH = 10
+NOTEBOOK_WIDTH = 90
 
 
 def number(value: float | None) -> str:
@@ -86,13 +90,13 @@ class LineDisplay(Display):
             self.show()
 
 
-class LiveDisplay(LineDisplay):
+class TableDisplay(LineDisplay):
+    """Lays out the figures, the curve of returns and a progress bar. Subclasses show them."""
+
     seconds_apart = 0.25
 
     def __init__(self) -> None:
         super().__init__()
-        screen = Console(markup=False, emoji=False, highlight=False)
-        self.live = Live(console=screen, auto_refresh=False)
         self.returns: list[float] = []
         self.updates, self.stride = 0, 1
 
@@ -104,16 +108,9 @@ class LiveDisplay(LineDisplay):
                 self.returns, self.stride = self.returns[1::2], self.stride * 2
         super().update(row)
 
-    def show(self) -> None:
-        if not self.live.is_started:
-            self.live.start()
-            self.live.console.show_cursor()  # a run that is killed could not bring it back
-        width, height = self.console.size
-        width = min(width - 3, 120)  # an echoed ^C must not wrap, or the redraw slips by a line
-        lines = max(1, min(MOST_TABLE_LINES, height - CURVE_HEIGHT - 5))
+    def frame(self, width: int, lines: int) -> Group:
         figures = table(list(self._figures().items()), width, lines)
-        parts = [figures, Text(), curve(self.returns, width), self._progress(width)]
-        self.live.update(Group(Text(), *parts), refresh=True)
+        return Group(figures, Text(), curve(self.returns, width), self._progress(width))
 
     def _figures(self) -> dict[str, str]:
         """The headlines, the algorithm's figures, then the env's own under their own names."""
@@ -135,6 +132,22 @@ class LiveDisplay(LineDisplay):
         bar.add_row(ProgressBar(self.steps, step), f"{step:,}/{self.steps:,}", f"{left} left")
         return bar
 
+
+class LiveDisplay(TableDisplay):
+    def __init__(self) -> None:
+        super().__init__()
+        screen = Console(markup=False, emoji=False, highlight=False)
+        self.live = Live(console=screen, auto_refresh=False)
+
+    def show(self) -> None:
+        if not self.live.is_started:
+            self.live.start()
+            self.live.console.show_cursor()  # a run that is killed could not bring it back
+        width, height = self.console.size
+        width = min(width - 3, 120)  # an echoed ^C must not wrap, or the redraw slips by a line
+        lines = max(1, min(MOST_TABLE_LINES, height - CURVE_HEIGHT - 5))
+        self.live.update(Group(Text(), self.frame(width, lines)), refresh=True)
+
     def notice(self, message: str) -> None:
         self.live.console.print(message, style="yellow", soft_wrap=True)
 
@@ -143,7 +156,28 @@ class LiveDisplay(LineDisplay):
         self.live.stop()
 
 
+class NotebookDisplay(TableDisplay):
+    """Keeps the table in one output of the cell. It is plain text, so it needs no widgets."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.output: Any = None
+
+    def show(self) -> None:
+        text = io.StringIO()
+        page = Console(file=text, width=NOTEBOOK_WIDTH, force_jupyter=False, color_system=None)
+        page.print(self.frame(NOTEBOOK_WIDTH, MOST_TABLE_LINES))
+        content = {"text/plain": text.getvalue()}
+        if self.output is None:
+            display = import_module("IPython.display").display
+            self.output = display(content, raw=True, display_id=True)
+        else:
+            self.output.update(content, raw=True)
+
+
 def for_stdout() -> Display:
+    if Console().is_jupyter:
+        return NotebookDisplay()
     return LiveDisplay() if console().is_interactive else LineDisplay()
 
 
