@@ -92,7 +92,7 @@ class Policy:
 
     def _show(self, observation: Any, mask: Any, *, choosing: bool) -> None:
         spaces = self._spaces
-        whole = spaces.stack == 1 or self._is_whole_stack(observation)
+        whole = self._is_whole_stack(observation)
         if spaces.mask:
             self._show_mask(observation, mask, choosing)
         elif mask is not None:
@@ -106,8 +106,15 @@ class Policy:
 
     def _is_whole_stack(self, observation: Any) -> bool:
         """Whether it is stacked already. If not, it is one observation, which is ours to stack."""
-        leaves = self._spaces.for_actor
-        return all(has_shape(np.shape(leaf.pick(observation)), leaf.shape) for leaf in leaves)
+        spaces, whole = self._spaces, True
+        for leaf in spaces.for_actor:
+            shape = np.shape(leaf.pick(observation))
+            if has_shape(shape, leaf.shape):
+                continue
+            if spaces.stack == 1 or not has_shape(shape, leaf.shape[1:]):
+                raise ValueError(f"{leaf.name('obs')} has the shape {shape}, not {leaf.shape}.")
+            whole = False
+        return whole
 
     def _show_mask(self, observation: Any, mask: Any, choosing: bool) -> None:
         if mask is None and (source := self.model.spaces.mask):

@@ -37,7 +37,9 @@ def resolve_numbers(
     if findings.num_envs not in (None, num_envs) or "env.num_envs" in stored:
         had = int(stored.get("env.num_envs", num_envs))
         if resumed and findings.num_envs not in (None, had):
-            raise UsageError(f"The run has {had} envs, and only {findings.num_envs} can be made.")
+            held = f"the simulator holds {findings.num_envs}"
+            reason = held if findings.is_simulator else findings.obstacle
+            raise UsageError(f"The run has {had} envs, but {reason}.")
         resolved["env.num_envs"] = num_envs = findings.num_envs or had
     slots = num_envs * spaces.agents
 
