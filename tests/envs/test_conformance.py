@@ -14,7 +14,7 @@ from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.opening import open_envs
 from rlctl.envs.probe import probe
 from rlctl.envs.values import EnvMistake
-from tests.envs.shortcuts import env_settings, opened, step
+from tests.envs.shortcuts import env_settings, learnt, opened, step
 
 CLOCKS = Path(__file__).with_name("clocks.py")
 FLAGS = ("terminated", "truncated", "first", "valid", "waiting")
@@ -266,3 +266,9 @@ def test_an_evaluation_cuts_a_simulators_endless_episodes(within_step, monkeypat
     assert last.first.all() and last.episode.tolist() == [1, 1]
     assert last.reward[:, 0].tolist() == [1, 1]
     assert (last.terminated.tolist(), last.truncated.tolist()) == ([0, 1], [1, 0])
+
+
+@pytest.mark.parametrize("name", [name for name in BACKENDS if "simulator" in name])
+def test_a_simulator_is_learnt_and_evaluated(name):
+    env = (*BACKENDS[name].overrides.split(), "env.kwargs.limit=6")
+    assert learnt(env, steps=2000) == 6

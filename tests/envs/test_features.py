@@ -31,7 +31,7 @@ def test_a_reward_stream_counts_by_its_weight_and_not_in_the_return(weight, acti
 
 def test_each_stream_has_its_own_discount_and_value():
     streams = ("env.streams.reward.gamma=0.5", "env.streams.tick={gamma:0.8}")
-    learner = make_learner(*tiny("Counter", rate_scale=0), *QUICK, *streams, "algo.gae_lambda=1")
+    learner = make_learner(*tiny("Counter", pace=0), *QUICK, *streams, "algo.gae_lambda=1")
     for _ in range(15):
         learner.collect()
         learner.learn()
