@@ -35,9 +35,13 @@ def summarise(learner: Learner, folder: Path, resumed_at: int | None = None) -> 
         "shared by actor and critic" if model.design.shared else "",
         f"{sum(parameter.numel() for parameter in model.parameters()):,} weights",
     ]
-    chosen = (f"{key}={number:.6g}" for key, number in learner.resolved.items())
+    chosen = [f"{key}={number:.6g}" for key, number in learner.resolved.items()]
+    if "algo.gamma" in learner.resolved:
+        chosen.append("(a short time limit lowers gamma)")
     streams = [f"{name} x {each.weight:g}" for name, each in settings.env.all_streams.items()]
     guide = f"{settings.env.heuristic}, in {settings.env.heuristic_chance:.0%} of episodes"
+    is_simulators = spaces.mask and learner.findings.is_simulator
+    masks = "from the simulator" if is_simulators else MASK_SOURCES[spaces.mask]
     summary = {
         "env": f"{settings.env.id}, {learner.envs.description}",
         "episodes": REPEATS[learner.findings.repeats],
@@ -48,7 +52,7 @@ def summarise(learner: Learner, folder: Path, resumed_at: int | None = None) -> 
         "sees": "; ".join(entries),
         "left out": ", ".join(spaces.left_out),
         "does": "; ".join(map(_entry, spaces.actions)),
-        "masks": MASK_SOURCES[spaces.mask] if spaces.branches else "",
+        "masks": masks if spaces.branches else "",
         "rewards": " + ".join(streams) if len(streams) > 1 else "",
         "heuristic": guide if settings.env.heuristic else "",
         "learns": f"{settings.algo_name}, {', '.join(filter(None, layers))}",
