@@ -64,6 +64,8 @@ def start():
 
     def start(*command, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+        # A suite that a script has started in the background would pass on an ignored SIGINT.
+        options.setdefault("preexec_fn", lambda: signal.signal(SIGINT, signal.SIG_DFL))
         started.append(psutil.Popen(command, start_new_session=True, **options))
         return started[-1]
 
