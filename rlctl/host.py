@@ -1,16 +1,15 @@
 """Keeps a call from Python from changing the process that makes it."""
 
 import logging
-import random
 import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-import numpy as np
 import torch
 
+from rlctl.envs.surroundings import save_global_generators
 from rlctl.errors import Stopped
 
 
@@ -18,13 +17,11 @@ class Host:
     """The caller's global generators, set aside while rlctl seeds and uses its own."""
 
     def __init__(self) -> None:
-        self._aside = _generator_states()
+        self._put_back = save_global_generators()
 
     def swap_generators(self) -> None:
-        (python, numpy, cpu), self._aside = self._aside, _generator_states()
-        random.setstate(python)
-        np.random.set_state(numpy)  # noqa: NPY002
-        torch.set_rng_state(cpu)
+        put_back, self._put_back = self._put_back, save_global_generators()
+        put_back()
 
     def calling(self, function: Callable[[Any], object] | None) -> Callable[[Any], object] | None:
         """`function`, drawing from the caller's generators, so that it cannot disturb a run."""
@@ -70,7 +67,3 @@ def as_guest() -> Iterator[Host]:
             if stop.signal_number == signal.SIGINT:
                 raise KeyboardInterrupt from None
             raise SystemExit(128 + stop.signal_number) from None
-
-
-def _generator_states() -> tuple[Any, Any, torch.Tensor]:
-    return random.getstate(), np.random.get_state(), torch.get_rng_state()  # noqa: NPY002

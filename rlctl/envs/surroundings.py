@@ -3,7 +3,7 @@
 import os
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, nullcontext
 
 import numpy as np
@@ -40,14 +40,26 @@ def seed_global_generators(seed: int) -> None:
         torch.default_generator.manual_seed(seed)
 
 
+def save_global_generators() -> Callable[[], None]:
+    """Returns a function that puts the global generators back as they are now."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    torch = sys.modules.get("torch")
+    torch_state = torch.get_rng_state() if torch else None
+
+    def put_back() -> None:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002
+        if torch:
+            torch.set_rng_state(torch_state)
+
+    return put_back
+
+
 @contextmanager
 def own_global_generators() -> Iterator[None]:
     """Puts the global generators back afterwards, so the block changes no other env's draws."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
-    torch = sys.modules.get("torch")
+    put_back = save_global_generators()
     try:
-        with torch.random.fork_rng(devices=[]) if torch else nullcontext():
-            yield
+        yield
     finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)  # noqa: NPY002
+        put_back()
