@@ -1,8 +1,7 @@
-"""Adapters that play one Gymnasium or PettingZoo env's episodes on its slots."""
+"""Adapters that play one env's episodes on its slots: their base class, and Gymnasium's."""
 
 import sys
 from abc import ABC, abstractmethod
-from functools import partial
 from typing import Any
 
 from gymnasium.wrappers import TimeLimit
@@ -13,7 +12,7 @@ from rlctl.envs.backends.agent import Agent, mask_method
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.episode_plan import EVALUATION_CAP, SEEDS, EpisodePlan
 from rlctl.envs.instance import Instance
-from rlctl.envs.making import family_of, is_pettingzoo
+from rlctl.envs.making import family_of
 from rlctl.envs.protocol import Episode
 from rlctl.envs.settings import EnvSettings
 from rlctl.schema import Plain, Whole
@@ -166,67 +165,3 @@ class LivesAdapter(GymnasiumAdapter):
         super().step()
         if playing and self.family.lives(self.env) < lives:
             self.buffers.terminated[self.agents[0].slot] = True
-
-
-class PettingZooAdapter(Adapter):
-    """A PettingZoo parallel env, whose agents may join and leave."""
-
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.agent_called: dict[Any, Agent] = {}
-        self.playing: dict[Any, Agent] = {}
-
-    def reset(self, seed: int) -> None:
-        observations, infos = self.instance.reset(seed)
-        self.agent_called = dict(zip(self.env.possible_agents, self.agents, strict=True))
-        self.playing = {}
-        self._admit(self.env.agents, observations, infos)
-
-    def step(self) -> None:
-        if self.over:
-            self.begin_next()
-            return
-        actions = {name: agent.action() for name, agent in self.playing.items()}
-        leavers: dict[Any, bool] = {}  # for each: whether its last observation must be valued
-        for _ in self.repeats:
-            observations, rewards, terminations, truncations, infos = self.env.step(actions)
-            self.elapsed += 1
-            out_of_time, present = self.elapsed >= self.limit, set(self.env.agents)
-            for name, agent in list(self.playing.items()):
-                info = infos.get(name, {})
-                agent.add_reward(rewards.get(name, 0.0), info)
-                ended = terminations.get(name) or truncations.get(name) or name not in present
-                if ended or out_of_time:
-                    goes_on = truncations.get(name, False) if ended else True
-                    leavers[name] = goes_on and not terminations.get(name) and name in observations
-                    agent.end_episode(
-                        info, terminated=not leavers[name], cut=self.capped and not ended
-                    )
-                    if leavers[name]:
-                        agent.write_observation(observations[name], info, final=True)
-                    del self.playing[name]
-            if out_of_time or leavers or present != set(actions):
-                break  # other agents need other actions
-        # Some envs keep finished agents on their list.
-        live = [a for a in self.env.agents if not (terminations.get(a) or truncations.get(a))]
-        self.over = out_of_time or not live
-        if not self.over:
-            self._admit(live, observations, infos)
-        elif self.training and not any(leavers.values()):
-            self.begin_next()
-
-    def _admit(self, live: list[Any], observations: Any, infos: Any) -> None:
-        for name in live:
-            if name in self.playing:
-                self.playing[name].write_observation(observations[name], infos.get(name, {}))
-            elif name in observations:
-                agent = self.playing[name] = self.agent_called[name]
-                if self.buffers.spaces.mask == "method":
-                    agent.ask_mask = partial(self.env.action_masks, name)
-                agent.reset(observations[name], infos.get(name, {}))
-
-
-def adapter_for(env: Any, settings: EnvSettings) -> type[Adapter]:
-    if is_pettingzoo(env):
-        return PettingZooAdapter
-    return LivesAdapter if family_of(settings).has_lives else GymnasiumAdapter

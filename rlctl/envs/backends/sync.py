@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
-from typing import Literal
+from typing import Any, Literal
 
 from rlctl.envs.attributes import Changes
-from rlctl.envs.backends.adapters import Adapter, Anchor, adapter_for
+from rlctl.envs.backends.adapters import Adapter, Anchor, GymnasiumAdapter, LivesAdapter
+from rlctl.envs.backends.pettingzoo import PettingZooAdapter
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.instance import Instance
-from rlctl.envs.making import env_module
+from rlctl.envs.making import env_module, family_of, is_pettingzoo
 from rlctl.envs.protocol import Episode
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.surroundings import seed_global_generators
@@ -48,7 +49,7 @@ class SyncEnvs:
                 else:
                     instance = _further_instance(settings, plan, env_index)
                     stack.enter_context(closing(instance))
-                kind = adapter_for(instance.env, settings)
+                kind = _adapter_for(instance.env, settings)
                 self.adapters.append(kind(instance, settings, plan, buffers, env_index, self.reply))
             self.close = stack.pop_all().close
 
@@ -94,3 +95,9 @@ def _further_instance(settings: EnvSettings, plan: EpisodePlan, env_index: int) 
             f"one could ({type(error).__name__}: {error}). If only so many can exist, lower "
             "env.num_envs. Evaluation makes as many again, unless eval.every=0."
         ) from error
+
+
+def _adapter_for(env: Any, settings: EnvSettings) -> type[Adapter]:
+    if is_pettingzoo(env):
+        return PettingZooAdapter
+    return LivesAdapter if family_of(settings).has_lives else GymnasiumAdapter
