@@ -15,6 +15,8 @@ class EpisodePlan(Plain, frozen=True):
     episodes: int | None = None
     render: bool = False  # the first env only
     records: bool = False  # the observations that follow true ends are wanted
+    steps: int | None = None  # training's budget, over all envs
+    staggers: bool = False  # first episodes are cut short, so that time limits do not come at once
 
     def seed_for(self, env_index: int, num_envs: int, number: int) -> int | None:
         if self.episodes is None:
@@ -23,3 +25,7 @@ class EpisodePlan(Plain, frozen=True):
         # Fixed shares, so that short episodes cannot crowd out long ones.
         episode = number * num_envs + env_index
         return self.seed + episode if episode < self.episodes else None
+
+    def first_limit(self, env_index: int, num_envs: int, time_limit: int) -> int:
+        """The steps that an env's first episode may take. Staggered ones are evenly spread."""
+        return time_limit - env_index * time_limit // num_envs if self.staggers else time_limit

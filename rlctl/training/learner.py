@@ -95,7 +95,8 @@ class Learner:
             self.take_totals = engine.capture(self._take_totals)
             self._follow_time_limit()
 
-            self.envs = open_envs(env, findings, EpisodePlan(settings.seed), cores)
+            plan = EpisodePlan(settings.seed, steps=settings.steps)
+            self.envs = open_envs(env, findings, plan, cores)
             stack.enter_context(closing(self.envs))
             correlation = self.algorithm.scheduled["noise_correlation"]
             self.collector = Collector(model, self.envs, self.rollout, correlation, engine)
