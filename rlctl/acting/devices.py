@@ -16,16 +16,28 @@ from rlctl.nets.model import Model
 # Past these sizes the arithmetic outweighs torch's overhead, and more threads pay.
 MANY_PIXELS = 4096
 MANY_WEIGHTS = 200_000
+# A gradient step's work is about its rows times the model's weights.
+WORK_FOR_THREADS = 2**24
+WORK_FOR_GPU = 2**27
 
 
 def choose_engine(
-    model: Model, device: str, engine: str, notify: Callable[[str], None] = notify
+    model: Model,
+    device: str,
+    engine: str,
+    notify: Callable[[str], None] = notify,
+    *,
+    rows: int = 0,
 ) -> Engine:
-    """It is checked against eager torch throughout for `engine=check`, and else for users' code."""
+    """Returns the engine for a model that learns from `rows` transitions in each gradient step.
+
+    It is checked against eager torch throughout for `engine=check`, and else for users' code.
+    """
     has_own_encoder = any(":" in image.encoder for image in model.inputs.images)
     check: Check = "always" if engine == "check" else "start" if has_own_encoder else "off"
     if device == "auto":
-        device = "cuda" if model.inputs.images and torch.cuda.is_available() else "cpu"
+        is_heavy = model.inputs.images or rows * _count_weights(model) >= WORK_FOR_GPU
+        device = "cuda" if is_heavy and torch.cuda.is_available() else "cpu"
     if device == "cpu":
         native = engine != "eager" and _suits_native(model)
         if native and not jit.is_allowed():
@@ -45,10 +57,14 @@ def choose_engine(
     return Engine("eager" if engine == "eager" else "cuda-graph", gpu, check, notify)
 
 
-def choose_threads(model: Model, engine: Engine, threads: int | Literal["auto"], cores: int) -> int:
+def choose_threads(
+    model: Model, engine: Engine, threads: int | Literal["auto"], cores: int, rows: int = 0
+) -> int:
+    """Returns all cores for a large model or many `rows` in a gradient step, and otherwise 1."""
     if threads != "auto":
         return threads
-    heavy = _has_large_images(model) or sum(p.numel() for p in model.parameters()) > MANY_WEIGHTS
+    weights = _count_weights(model)
+    heavy = _has_large_images(model) or weights > MANY_WEIGHTS or rows * weights >= WORK_FOR_THREADS
     return cores if heavy and engine.device.type == "cpu" else 1
 
 
@@ -58,6 +74,10 @@ def wants_bfloat16(model: Model, engine: Engine, precision: str) -> bool:
     if engine.device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return engine.kind == "eager" and bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def _count_weights(model: Model) -> int:
+    return sum(parameter.numel() for parameter in model.parameters())
 
 
 def _has_large_images(model: Model) -> bool:
