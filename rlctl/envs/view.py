@@ -4,6 +4,7 @@ from itertools import accumulate
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.spaces import Array, Leaf, flat_mask
@@ -45,9 +46,21 @@ class View:
             if not (for_actor and leaf.role == "critic")
         ]
         self.branch_starts = [0, *accumulate(spaces.branches[:-1])]
+        # The usual observation is one array, which is copied with no walk over the entries.
+        is_one_array = len(self.entries) == 1 and not (self.entries[0].path or self.stacks)
+        self._whole = self.entries[0] if is_one_array else None
 
     def write_observation(self, observation: Any, first: bool) -> None:
         """Checks and writes an observation. A stack starts out full of the `first` one."""
+        whole = self._whole
+        if (
+            whole is not None
+            and type(observation) is ndarray
+            and observation.dtype is whole.dtype
+            and observation.shape == whole.shape
+        ):
+            whole.row[...] = observation
+            return
         for entry in self.entries:
             value, row = observation, entry.row
             try:
@@ -55,7 +68,7 @@ class View:
                     value = value[key]
             except (LookupError, TypeError):
                 raise EnvMistake(f"the observation lacks {entry.name}") from None
-            if type(value) is np.ndarray:
+            if type(value) is ndarray:
                 is_safe = value.shape == entry.shape and value.dtype in entry.safe_dtypes
             else:
                 is_safe = type(value) in entry.safe_scalars

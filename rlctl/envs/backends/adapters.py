@@ -45,16 +45,20 @@ class Adapter(ABC):
         self.reply = reply
         self.training = plan.episodes is None
         slots = range(env_index * buffers.spaces.agents, (env_index + 1) * buffers.spaces.agents)
-        self.agents = [Agent(buffers, slot, list(settings.all_streams), reply) for slot in slots]
+        streams = list(settings.all_streams)
+        self.agents = [Agent(buffers, slot, streams, reply, self.training) for slot in slots]
         self.family = family_of(settings)
-        self.repeats = range(1 if self.family.repeats_actions else settings.repeats)
+        repeats = 1 if self.family.repeats_actions else settings.repeats
+        self.repeats = tuple(range(repeats))  # quicker to loop over than a range
         guided = self.training and settings.heuristic
         self.heuristic = imports.load(guided) if guided else None
         self.heuristic_seeds = settings.heuristic_chance * SEEDS
         own_limit = getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
-        has_limit = own_limit or settings.max_steps or self.family.has_time_limit()
-        self.capped = not (self.training or has_limit)
-        self.limit = settings.max_steps or (EVALUATION_CAP if self.capped else sys.maxsize)
+        self.time_limit: int | None = min(
+            filter(None, [own_limit, settings.max_steps]), default=None
+        )
+        self.max_steps = settings.max_steps
+        self.limit, self.capped = self._limit_of(0)
         self.elapsed = 0
         self.over = False
         self.next_anchor = 0  # the tick from which one is due
@@ -71,6 +75,7 @@ class Adapter(ABC):
         self.over, self.elapsed = seed is None, 0
         if seed is None:
             return
+        self.limit, self.capped = self._limit_of(number)
         for agent in self.agents:
             self.buffers.valid[agent.slot] = False
             agent.heuristic = self.heuristic if seed < self.heuristic_seeds else None
@@ -78,6 +83,16 @@ class Adapter(ABC):
             self._reset_with_anchor(seed, tick, number)
         else:
             self.reset(seed)
+
+    def _limit_of(self, number: int) -> tuple[int, bool]:
+        """The most steps of that episode, and whether that limit is rlctl's and not the task's."""
+        if self.training and number == 0 and self.time_limit:
+            first = self.plan.first_limit(self.env_index, self.buffers.num_envs, self.time_limit)
+            if first < self.time_limit:
+                return first, True
+        if not (self.training or self.time_limit or self.family.has_time_limit()):
+            return EVALUATION_CAP, True
+        return self.max_steps or sys.maxsize, False
 
     def _reset_with_anchor(self, seed: int, tick: int, number: int) -> None:
         """Anchors come further apart where they cost more, so they take a small share of time."""

@@ -23,14 +23,17 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
 
 
 class Agent:
-    def __init__(self, buffers: StepBuffers, slot: int, streams: list[str], finished: list[Any]):
-        self.buffers, self.spaces, self.slot, self.finished = (
-            buffers,
-            buffers.spaces,
-            slot,
-            finished,
-        )
-        self.view = View(buffers, slot)
+    def __init__(
+        self,
+        buffers: StepBuffers,
+        slot: int,
+        streams: list[str],
+        finished: list[Any],
+        training: bool = False,
+    ) -> None:
+        self.buffers, self.spaces, self.slot = buffers, buffers.spaces, slot
+        self.finished, self.training = finished, training
+        self.view, self.mask_source = View(buffers, slot), self.spaces.mask
         self.info_streams = list(enumerate(streams))[1:]
         self.heuristic: Callable[[Any], Any] | None = None
         self.ask_mask: Callable[[], Any] | None = None
@@ -60,11 +63,12 @@ class Agent:
         return self._read_action()
 
     def add_reward(self, reward: Any, info: Any) -> None:
-        if not isinstance(reward, float):
-            reward = as_reward(reward, "the reward")
-        self.score += reward
-        self._score[self.slot] = self.score
+        if type(reward) is not float:  # sums of NumPy's floats are several times slower
+            reward = float(reward) if isinstance(reward, float) else as_reward(reward, "the reward")
+        self._score[self.slot] = self.score = self.score + reward
         self._reward[0] += reward
+        if not self.info_streams:
+            return
         for position, name in self.info_streams:
             if (value := info_entry(info or {}, name)) is not None:
                 self._reward[position] += as_reward(value, name)
@@ -73,15 +77,14 @@ class Agent:
     def write_observation(
         self, observation: Any, info: Any, first: bool = False, final: bool = False
     ) -> None:
-        spaces = self.spaces
         if info is None:
             raise EnvMistake("info is None, where it must be a dict, if only {}")
         self.view.write_observation(observation, first)
-        if spaces.mask:
-            source = observation if spaces.mask == "observation" else info
+        if self.mask_source:
+            source = observation if self.mask_source == "observation" else info
             mask = self.ask_mask() if self.ask_mask else source.get(MASK_KEY)
             self.view.write_mask(mask, final)
-        elif MASK_KEY in info and spaces.branches and info[MASK_KEY] is not None:
+        elif MASK_KEY in info and self.spaces.branches and info[MASK_KEY] is not None:
             raise EnvMistake(f'info["{MASK_KEY}"] comes too late to be used: give one on reset too')
         if self.heuristic and not final:
             self._advise(self.heuristic, observation)
@@ -110,20 +113,20 @@ class Agent:
                 array[self.slot] = value.clip(leaf.low, leaf.high).reshape(leaf.shape)
         except (LookupError, TypeError, ValueError):
             raise EnvMistake(f"{name} gave {advice!r}, which is not an action") from None
-        if self.spaces.mask and not self.view.mask[np.add(self.view.branch_starts, choices)].all():
+        if self.mask_source and not self.view.mask[np.add(self.view.branch_starts, choices)].all():
             raise EnvMistake(f"{name} gave {advice!r}, which the action mask forbids")
 
     def end_episode(self, info: Any, *, terminated: bool, cut: bool = False) -> None:
         buffers, slot = self.buffers, self.slot
         buffers.valid[slot] = False
         buffers.terminated[slot], buffers.truncated[slot] = bool(terminated), not terminated
+        if cut and self.training:
+            return  # a staggered first episode, whose return is only a part of one
         numbers = dict(info_numbers(info)) if info else {}
         number = int(buffers.episode[slot // self.spaces.agents])
         guided = self.heuristic is not None
         self.finished.append(
-            Episode(
-                slot, number, float(self.score), self.length, bool(terminated), guided, cut, numbers
-            )
+            Episode(slot, number, self.score, self.length, bool(terminated), guided, cut, numbers)
         )
 
 

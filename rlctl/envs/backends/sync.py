@@ -56,16 +56,17 @@ class SyncEnvs:
     def run(self, command: Command) -> Reply:
         """Returns the episodes that ended, and the anchors that were set."""
         self.reply.clear()
-        if command == "remake" or (command == "begin" and self.plan.episodes):
-            seed_global_generators(self.global_seed)  # so that every evaluation draws the same
-        for adapter in self.adapters:
-            try:
-                if command == "step":
+        try:
+            if command == "step":
+                for adapter in self.adapters:
                     adapter.step()
-                else:
-                    self._carry_out(command, adapter)
-            except EnvMistake as mistake:
-                raise EnvMistake(f"in env {adapter.env_index}, {mistake}") from None
+                return self.reply
+            if command == "remake" or (command == "begin" and self.plan.episodes):
+                seed_global_generators(self.global_seed)  # so that every evaluation draws the same
+            for adapter in self.adapters:
+                self._carry_out(command, adapter)
+        except EnvMistake as mistake:
+            raise EnvMistake(f"in env {adapter.env_index}, {mistake}") from None
         return self.reply
 
     def _carry_out(self, command: Command, adapter: Adapter) -> None:
