@@ -85,8 +85,14 @@ def _has_large_images(model: Model) -> bool:
 
 
 def _suits_native(model: Model) -> bool:
-    """Whether the native engine suits it, which takes strided encoders and AVX2 if large."""
+    """Whether the native engine suits it, which has kernels for the strided encoders only.
+
+    Large images also need AVX2 or AVX-512, and threads. Where the processor computes in bfloat16,
+    they are left to torch, which can use that.
+    """
     if any(image.encoder not in ("atari", "simple_cnn") for image in model.inputs.images):
         return False
-    avx2 = torch.backends.cpu.get_cpu_capability() == "AVX2"
-    return not _has_large_images(model) or (avx2 and openmp() is not None)
+    if not _has_large_images(model):
+        return True
+    has_vectors = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return has_vectors and not torch.cpu._is_avx512_bf16_supported() and openmp() is not None

@@ -111,6 +111,12 @@ def view_of(tensor: Tensor) -> tuple[object, ...]:
     return tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
 
 
+def extent_of(tensor: Tensor) -> tuple[int, int]:
+    """The address of its first byte, and that after its last."""
+    last = sum(step * (size - 1) for step, size in zip(tensor.stride(), tensor.shape, strict=True))
+    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.itemsize
+
+
 def written_arguments(op: Any, args: Any, kwargs: Any) -> Iterator[Tensor]:
     """The arguments that an operation changes in place."""
     for position, argument in enumerate(op._schema.arguments):

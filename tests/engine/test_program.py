@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from rlctl.engine.native import threads
+from rlctl.engine.native import jit, processor, threads
+from rlctl.engine.native.products import DeepMatmul, DotProducts
 from rlctl.engine.native.program import Program
 
 
@@ -75,6 +76,44 @@ def test_matrix_products_of_any_shape_and_layout(rows, depth, columns, flip_left
     left = torch.randn(depth, rows).t() if flip_left else torch.randn(rows, depth)
     right = torch.randn(columns, depth).t() if flip_right else torch.randn(depth, columns)
     assert not check(torch.addmm, torch.randn(columns), left, right, tolerance=1e-4)
+
+
+@pytest.fixture(params=["this processor", "16 registers"])
+def either_tiling(request, monkeypatch):
+    """The tiles for AVX2 give right results on any processor, so they can be tested on any."""
+    if request.param == "16 registers":
+        monkeypatch.setattr(processor, "has", lambda feature: feature == "avx2")
+        monkeypatch.setattr(jit, "_addresses", {})
+
+
+def kernels_of(function, *inputs):
+    output = function(*inputs)
+    program = Program(lambda: output.copy_(function(*inputs)))
+    return {type(each.kernel) for each in program.plan}
+
+
+@pytest.mark.parametrize("rows", [1, 2, 7, 37])
+@pytest.mark.parametrize("columns", [1, 2, 3, 4])
+def test_narrow_heads(rows, columns, either_tiling):
+    inputs = torch.randn(columns), torch.randn(rows, 48), torch.randn(48, columns)
+    assert not check(torch.addmm, *inputs) and not check(torch.mm, *inputs[1:])
+    assert DotProducts in kernels_of(torch.addmm, *inputs)
+    for bias in (torch.randn(()), torch.randn(rows, 1), torch.randn(rows, columns)):
+        assert not check(torch.addmm, bias, *inputs[1:])
+
+
+@pytest.mark.parametrize("depth", [129, 256, 300])
+@pytest.mark.parametrize("shape", [(3, 64), (64, 1), (37, 3), (64, 64), (19, 5), (23, 150)])
+def test_weight_gradients_over_many_rows(shape, depth, either_tiling):
+    left, right = torch.randn(depth, shape[0]).T, torch.randn(depth, shape[1])
+    assert not check(torch.mm, left, right, tolerance=1e-4)
+    assert (DeepMatmul in kernels_of(torch.mm, left, right)) == (shape[0] > 16 and shape[1] > 4)
+
+
+@pytest.mark.parametrize("shape", [(1, 150), (2, 129), (13, 24), (13, 48), (25, 131)])
+def test_tiles_and_their_remainders(shape, either_tiling):
+    inputs = torch.randn(shape), torch.randn(shape[0], 9), torch.randn(9, shape[1])
+    assert not check(torch.addmm, *inputs)
 
 
 @given(st.lists(st.integers(1, 37), min_size=1, max_size=3), st.data())
@@ -262,7 +301,7 @@ def test_torch_does_what_has_no_kernel():
     assert left_over == {"convolution", "cumsum"}
     images, weights, _ = images_weights_and_biases(2, 3, 4, (5, 5), (2, 2))
     assert check(functional.conv2d, images, weights, torch.randn(8)[::2]) == {"convolution"}
-    assert check(torch.mm, torch.randn(200, 200), torch.randn(200, 200), tolerance=1e-4) == {"mm"}
+    assert check(torch.mm, torch.randn(9, 800), torch.randn(800, 800), tolerance=1e-3) == {"mm"}
 
 
 def test_recording_leaves_no_trace():

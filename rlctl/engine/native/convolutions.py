@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from rlctl.engine.native.kernel_calls import KernelCall, copying, merged, reducing
-from rlctl.engine.native.kernels import Axis, Matmul
+from rlctl.engine.native.kernels import Axis
+from rlctl.engine.native.products import Matmul
 
 MOST_GROUPS = 16  # of images, whose weight gradients are summed apart so that threads can share
 

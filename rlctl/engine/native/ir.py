@@ -32,6 +32,13 @@ class Function:
     def argument(self, position: int) -> str:
         return self.emit(f"load ptr, ptr {self.offset('%arguments', position, 8)}")
 
+    def arguments(self, count: int) -> list[str]:
+        return [self.argument(position) for position in range(count)]
+
+    def smaller(self, first: str, second: int) -> str:
+        is_less = self.emit(f"icmp ult i64 {first}, {second}")
+        return self.emit(f"select i1 {is_less}, i64 {first}, i64 {second}")
+
     def offset(self, pointer: str, index: str | int, stride_bytes: int) -> str:
         return self.emit(f"getelementptr [{stride_bytes} x i8], ptr {pointer}, i64 {index}")
 
@@ -45,9 +52,7 @@ class Function:
         if kind == "i1":  # torch keeps a bool in a byte
             return self.load(pointer, "i8", lanes, broadcast=broadcast).cast("i1")
         if broadcast:
-            one = self.load(pointer, kind, 1)
-            spread = f"shufflevector {one}, {one.type} poison, <{lanes} x i32> zeroinitializer"
-            return Value(self, self.emit(spread), kind, lanes)
+            return self.load(pointer, kind, 1).spread(lanes)
         return Value(
             self, self.emit(f"load <{lanes} x {kind}>, ptr {pointer}, align 1"), kind, lanes
         )
@@ -173,10 +178,21 @@ class Value:
         self.function.declarations.add(f"declare {function}({self.type})")
         return self.derive(f"call {function}({self})")
 
+    def shuffled(self, lanes: Sequence[int], following: Value | None = None) -> Value:
+        """These lanes of this vector, whose numbering goes on through `following`."""
+        numbers = ", ".join(f"i32 {lane}" for lane in lanes)
+        both = f"{self}, {following or f'{self.type} poison'}"
+        return self.derive(
+            f"shufflevector {both}, <{len(lanes)} x i32> <{numbers}>", lanes=len(lanes)
+        )
+
     def pick(self, start: int, stop: int) -> Value:
-        lanes = ", ".join(f"i32 {lane}" for lane in range(start, stop))
-        shuffle = f"shufflevector {self}, {self.type} poison, <{stop - start} x i32> <{lanes}>"
-        return self.derive(shuffle, lanes=stop - start)
+        return self.shuffled(range(start, stop))
+
+    def spread(self, lanes: int) -> Value:
+        """The first number, in each of `lanes` lanes."""
+        shuffle = f"shufflevector {self}, {self.type} poison, <{lanes} x i32> zeroinitializer"
+        return self.derive(shuffle, lanes=lanes)
 
     def bits_as(self, kind: str) -> Value:
         return self.derive(f"bitcast {self} to <{self.lanes} x {kind}>", kind)

@@ -7,6 +7,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from rlctl.engine.native import processor
 from rlctl.engine.native.ir import Function
 from rlctl.engine.native.kernels import Kernel
 
@@ -33,7 +34,7 @@ def _compiler() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_default_triple().create_target_machine(
-        cpu=llvm.get_host_cpu_name(), features=llvm.get_host_cpu_features().flatten(), jit=True
+        cpu=llvm.get_host_cpu_name(), features=processor.features(), jit=True
     )
     return llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
 

@@ -22,6 +22,12 @@ class KernelCall(NamedTuple):
     kernel: Kernel
     tensors: list[Tensor]
 
+    @property
+    def writes(self) -> list[Tensor]:
+        if isinstance(self.kernel, Map):
+            return [self.tensors[step.output] for step in self.kernel.steps]
+        return self.tensors[:1]
+
 
 def mapping(formula: str, dtype: torch.dtype, output: Tensor, inputs: list[Tensor]) -> KernelCall:
     tensors = [output, *(tensor.expand(output.shape) for tensor in inputs)]

@@ -14,46 +14,22 @@ import torch
 from torch import Tensor
 
 from rlctl.engine.native import jit, threads
+from rlctl.engine.native.blocks import Blocks
 from rlctl.engine.native.ir import Function, Value
 from rlctl.engine.native.kernel_calls import KernelCall
 from rlctl.engine.native.kernels import CopyRows, Kernel
+from rlctl.engine.recording import storage_of
+
+Row = tuple[Kernel, list[int]]  # with its pointers
 
 
-def link(kernel_calls: Sequence[KernelCall]) -> Callable[[], None]:
-    """A function that runs the launches in order. The caller keeps their tensors alive."""
-    tables: list[Tensor] = []
-    fault = ctypes.c_int64(0)
-
-    def stored(numbers: list[int]) -> int:
-        tables.append(torch.tensor(numbers, device="cpu"))
-        return tables[-1].data_ptr()
-
-    def table(rows: list[tuple[Kernel, list[int]]], state: int = 0) -> int:
-        place, numbers = stored([p for _, pointers in rows for p in pointers]), [len(rows), state]
-        for kernel, pointers in rows:
-            numbers += [jit.address(kernel), place]
-            place += 8 * len(pointers)
-        return stored(numbers)
-
-    openmp = threads.openmp() if torch.get_num_threads() > 1 else None
-    plan = [
-        (kernel_call, threads.parts(kernel_call.kernel) if openmp else [])
-        for kernel_call in kernel_calls
-    ]
-    jit.compile_kernels(
-        [InTurn(), *(kernel_call.kernel for kernel_call, parts in plan if not parts)]
-    )
-    rows: list[tuple[Kernel, list[int]]] = []
-    for (kernel, tensors), parts in plan:
-        pointers = [tensor.data_ptr() for tensor in tensors]
-        if isinstance(kernel, CopyRows):
-            pointers.append(ctypes.addressof(fault))
-        if openmp and parts:
-            shared = table([(part, [*map(add, pointers, moved)]) for part, moved in parts])
-            kernel, pointers = Fork(), [openmp, jit.address(Claim()), shared]
-        rows.append((kernel, pointers))
+def link(plan: Sequence[KernelCall | Blocks]) -> Callable[[], None]:
+    """A function that runs the plan in order. The caller keeps its tensors alive."""
+    linker = _Linker()
+    jit.compile_kernels([InTurn(), *(kernel for each in plan for kernel in linker.kernels(each))])
+    whole = ctypes.c_void_p(linker.table([row for each in plan for row in linker.rows(each)]))
     in_turn = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(jit.address(InTurn()))
-    whole = ctypes.c_void_p(table(rows, ctypes.addressof(fault)))
+    fault = linker.fault
 
     def run() -> None:
         in_turn(whole)
@@ -61,8 +37,87 @@ def link(kernel_calls: Sequence[KernelCall]) -> Callable[[], None]:
             limit, fault.value = fault.value, 0
             raise IndexError(f"index out of range for dimension 0 with size {limit}")
 
-    vars(run)["tables"] = tables  # they must live as long as it does
+    vars(run)["memory"] = linker.memory  # it must live as long as the function does
     return run
+
+
+class _Linker:
+    def __init__(self) -> None:
+        self.memory: list[Tensor] = []
+        self.fault = ctypes.c_int64(0)
+        self.openmp = threads.openmp() if torch.get_num_threads() > 1 else None
+
+    def kernels(self, step: KernelCall | Blocks) -> list[Kernel]:
+        if isinstance(step, Blocks):
+            return [kernel for kernel, _ in step.kernel_calls]
+        return [kernel for kernel, _ in self._parts(step.kernel)] or [step.kernel]
+
+    def rows(self, step: KernelCall | Blocks) -> list[Row]:
+        if isinstance(step, Blocks):
+            return self._rows_for_blocks(step)
+        kernel, pointers = step.kernel, [tensor.data_ptr() for tensor in step.tensors]
+        if parts := self._parts(kernel):
+            return [self._fork([(part, [*map(add, pointers, moved)]) for part, moved in parts])]
+        return [(kernel, [*pointers, *self._fault_pointer(kernel)])]
+
+    def table(self, rows: list[Row]) -> int:
+        return self._table_at(self._stored([p for _, pointers in rows for p in pointers]), rows)
+
+    def _table_at(self, place: int, rows: list[Row]) -> int:
+        """A table whose kernels find their pointers one after another, from `place` on."""
+        numbers = [len(rows), ctypes.addressof(self.fault)]
+        for kernel, pointers in rows:
+            numbers += [jit.address(kernel), place]
+            place += 8 * len(pointers)
+        return self._stored(numbers)
+
+    def _rows_for_blocks(self, blocks: Blocks) -> list[Row]:
+        """Gives each thread its own scratch memory, and has all take blocks until none is left."""
+        counter = self._stored([0])
+        team = min(torch.get_num_threads(), len(blocks.numbers)) if self.openmp else 1
+        workers = [self._worker(blocks, counter) for _ in range(team)]
+        rewind = (Rewind(), [counter, blocks.numbers.start])
+        return [rewind, self._fork(workers) if team > 1 else workers[0]]
+
+    def _worker(self, blocks: Blocks, counter: int) -> Row:
+        own = {
+            start: self._kept(torch.empty(size, dtype=torch.uint8, device="cpu"))
+            for start, size in blocks.scratch.items()
+        }
+        rows: list[Row] = []
+        moves: list[int] = []
+        for (kernel, tensors), moved in zip(blocks.kernel_calls, blocks.moves, strict=True):
+            starts = [storage_of(tensor) for tensor in tensors]
+            pointers = [
+                t.data_ptr() - s + own.get(s, s) for t, s in zip(tensors, starts, strict=True)
+            ]
+            fault = self._fault_pointer(kernel)
+            rows.append((kernel, [*pointers, *fault]))
+            moves += [*moved, *(0 for _ in fault)]
+        firsts = [pointer for _, pointers in rows for pointer in pointers]
+        current = self._stored(firsts)
+        table = self._table_at(current, rows)
+        return TakeBlocks(), [
+            *(jit.address(InTurn()), table, counter, blocks.numbers.stop),
+            *(current, self._stored(firsts), self._stored(moves), len(firsts)),
+        ]
+
+    def _parts(self, kernel: Kernel) -> list[threads.Part]:
+        return threads.parts(kernel) if self.openmp else []
+
+    def _fork(self, rows: list[Row]) -> Row:
+        assert self.openmp
+        return Fork(), [self.openmp, jit.address(Claim()), self.table(rows)]
+
+    def _fault_pointer(self, kernel: Kernel) -> list[int]:
+        return [ctypes.addressof(self.fault)] if isinstance(kernel, CopyRows) else []
+
+    def _stored(self, numbers: list[int]) -> int:
+        return self._kept(torch.tensor(numbers, device="cpu"))
+
+    def _kept(self, tensor: Tensor) -> int:
+        self.memory.append(tensor)
+        return tensor.data_ptr()
 
 
 @dataclass(frozen=True)
@@ -85,7 +140,7 @@ class Fork:
     """Has every thread run `Claim` on a table, with pointers (OpenMP's call, Claim, table)."""
 
     def write(self, function: Function) -> None:
-        start, claim, table = map(function.argument, range(3))
+        start, claim, table = function.arguments(3)
         function.lines += [
             f"store i64 0, ptr {function.offset(table, 1, 8)}",
             f"call void {start}(ptr {claim}, ptr {table}, i32 0, i32 0)",
@@ -106,6 +161,45 @@ class Claim:
                 _run(function, index)
 
         function.loop(count, claim)
+
+
+@dataclass(frozen=True)
+class Rewind:
+    """Sets a counter, with arguments (its address, the number)."""
+
+    def write(self, function: Function) -> None:
+        counter, number = function.arguments(2)
+        function.lines.append(f"store ptr {number}, ptr {counter}")
+
+
+@dataclass(frozen=True)
+class TakeBlocks:
+    """Runs a table on each block that no other thread has taken, after moving its pointers there.
+
+    Its arguments are (InTurn, the table, the counter, the number to stop at), and then (the table's
+    pointers, those for block 0, how far each moves for a block, how many there are).
+    """
+
+    def write(self, function: Function) -> None:
+        in_turn, table, counter, stop, current, firsts, moves, count = function.arguments(8)
+        stop, count = (function.emit(f"ptrtoint ptr {each} to i64") for each in (stop, count))
+
+        def take(_: str, __: list[Value]) -> None:
+            block = function.emit(f"atomicrmw add ptr {counter}, i64 1 monotonic")
+            with function.only_if(function.emit(f"icmp uge i64 {block}, {stop}")):
+                function.leave()
+            times = Value(function, function.emit(f"bitcast i64 {block} to <1 x i64>"), "i64", 1)
+
+            def move(index: str, _: list[Value]) -> None:
+                first, step = (
+                    function.load(function.offset(p, index, 8), "i64", 1) for p in (firsts, moves)
+                )
+                function.store(function.offset(current, index, 8), first + times * step)
+
+            function.loop(count, move)
+            function.lines.append(f"call void {in_turn}(ptr {table})")
+
+        function.loop(stop, take)
 
 
 def _run(function: Function, index: str) -> None:

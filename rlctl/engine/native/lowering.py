@@ -2,32 +2,23 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from rlctl.engine.native import convolutions
+from rlctl.engine.native import convolutions, matrices
 from rlctl.engine.native.formulas import FORMULAS, REDUCTIONS
 from rlctl.engine.native.kernel_calls import KINDS, KernelCall, copying, mapping, reducing
-from rlctl.engine.native.kernels import Axis, CopyRows, Kernel, Matmul, SparseMatmul
-from rlctl.engine.recording import LITERAL, Call, storage_of, view_of
+from rlctl.engine.native.kernels import CopyRows
+from rlctl.engine.native.matrices import Known
+from rlctl.engine.recording import LITERAL, Call, extent_of, storage_of, view_of
 
 COMPARISONS = {"eq", "ne", "lt", "le", "gt", "ge"}
 LOGICAL = {"logical_and", "logical_or", "logical_not"}
 LONGEST_FLOAT32_SUM = 2**16  # a longer one is taken in float64, or its rounding errors add up
 ALIASES = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "bitwise_not": "logical_not"}
-
-
-@dataclass
-class Known:
-    """What is known of a block of memory, until it is next written."""
-
-    from_bools: bool = False  # such as a one-hot matrix
-    # Transposed copies by view, one of which serves every step of an LSTM.
-    copies: dict[tuple[int, ...], Tensor] = field(default_factory=dict)
 
 
 def lower_all(calls: Sequence[Call]) -> list[KernelCall | Call]:
@@ -58,7 +49,7 @@ def _lower(call: Call, known: dict[int, Known]) -> list[KernelCall] | None:
         case "zero":
             return [copying(output, output.new_zeros(()))]
         case "mm" | "addmm":
-            return _matmul(output, call, known)
+            return matrices.lower(call, known)
         case "convolution" | "convolution_backward":
             return convolutions.lower(name, args, call.results)
         case "index_select":
@@ -91,15 +82,9 @@ def _order_matters(output: Tensor, inputs: list[Tensor]) -> bool:
         if size > 1 and stride <= reach:  # it overlaps itself
             return True
         reach += stride * (size - 1)
-    start, end = _extent(output)
-    others = (_extent(each) for each in inputs if view_of(each) != view_of(output))
+    start, end = extent_of(output)
+    others = (extent_of(each) for each in inputs if view_of(each) != view_of(output))
     return any(low < end and start < high for low, high in others)
-
-
-def _extent(tensor: Tensor) -> tuple[int, int]:
-    """The address of its first byte, and that after its last."""
-    last = sum(step * (size - 1) for step, size in zip(tensor.stride(), tensor.shape, strict=True))
-    return tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.itemsize
 
 
 def is_constant(call: Call) -> bool:
@@ -164,45 +149,6 @@ def _reduce(name: str, output: Tensor, source: Tensor, dims: Any = None) -> list
         total = output.new_empty(shape, dtype=torch.float64)
         return [reducing(name, total, source), copying(output.view(shape), total)]
     return [reducing(name, output.view(shape), source)]
-
-
-def _matmul(output: Tensor, call: Call, known: dict[int, Known]) -> list[KernelCall] | None:
-    *biases, left, right = call.args
-    plain = output.dtype == torch.float32 and not call.kwargs and not call.changed
-    wide = any(
-        size >= 128 and step == 1 for size, step in zip(left.shape, left.stride(), strict=True)
-    )
-    sparse = wide and known[storage_of(left)].from_bools
-    large = right.numel() > 2**17 or (min(right.shape) > 16 and len(left) * right.numel() > 2**21)
-    if not plain or (large and not sparse):  # past the cache's size, BLAS's blocking wins
-        return None
-    kernel_calls = []
-
-    def with_adjacent_columns(matrix: Tensor) -> Tensor:
-        if matrix.stride(1) == 1 or matrix.shape[1] == 1:
-            return matrix
-        copies, view = (
-            known[storage_of(matrix)].copies,
-            (matrix.data_ptr(), *matrix.shape, *matrix.stride()),
-        )
-        if view not in copies:
-            copies[view] = matrix.new_empty(matrix.shape)
-            kernel_calls.append(copying(copies[view], matrix))
-        return copies[view]
-
-    right = with_adjacent_columns(right)
-    bias = (biases[0] if biases else output.new_zeros(())).expand(output.shape)
-    if bias.stride(1):
-        bias = with_adjacent_columns(bias)
-    rows = Axis(len(output), (4 * output.stride(0), 4 * left.stride(0), 0, 4 * bias.stride(0)))
-    columns = Axis(output.shape[1], (4, 0, 4, 4 if bias.stride(1) else 0))
-    depth = Axis(left.shape[1], (0, 4 * left.stride(1), 4 * right.stride(0), 0))
-    kernel: Kernel = Matmul(rows, columns, (depth,))
-    if sparse:
-        kernel_calls.append(copying(output, bias))
-        outer, inner = (rows, depth) if left.stride(1) == 1 else (depth, rows)
-        kernel = SparseMatmul(outer, inner, columns)
-    return [*kernel_calls, KernelCall(kernel, [output, left, right, bias])]
 
 
 def _copy_rows(

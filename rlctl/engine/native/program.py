@@ -1,16 +1,17 @@
 """Replays a recording on fixed buffers: by kernels where they exist, by torch elsewhere."""
 
-from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from itertools import groupby
 
 import torch
 
+from rlctl.engine.native.blocks import Blocks, in_blocks
 from rlctl.engine.native.fusion import fused
 from rlctl.engine.native.kernel_calls import KernelCall
 from rlctl.engine.native.linking import link
 from rlctl.engine.native.lowering import is_constant, lower_all
+from rlctl.engine.native.memory import reuse_memory
 from rlctl.engine.native.rewrites import REWRITES
 from rlctl.engine.recording import Call, Recording, outputs_of, record, storage_of, tensors_in
 
@@ -22,8 +23,9 @@ class Program:
         recording = source if isinstance(source, Recording) else record(source, REWRITES)
         calls = _without_constants(_without_dead_calls(recording.calls))
         temporaries = _temporaries(calls)
-        self.plan = fused(lower_all(calls), temporaries)  # keeps every buffer alive
-        _reuse_memory(self.plan, temporaries)
+        # The plan keeps every buffer alive.
+        self.plan = in_blocks(fused(lower_all(calls), temporaries), temporaries)
+        reuse_memory([each.tensors for each in self.plan], temporaries)
         self._steps = steps_for(self.plan)
 
     def __call__(self) -> None:
@@ -36,13 +38,13 @@ class Program:
         return {each.name for each in self.plan if isinstance(each, Call)}
 
 
-def steps_for(plan: list[KernelCall | Call]) -> list[Callable[[], object]]:
+def steps_for(plan: list[KernelCall | Blocks | Call]) -> list[Callable[[], object]]:
     """One foreign call for each run of kernel calls, and one call of torch for all else."""
     steps: list[Callable[[], object]] = []
-    for _, group in groupby(plan, key=type):
+    for _, group in groupby(plan, key=lambda each: isinstance(each, Call)):
         run = list(group)
         steps += [_torch_step(each) for each in run if isinstance(each, Call)]
-        if kernel_calls := [each for each in run if isinstance(each, KernelCall)]:
+        if kernel_calls := [each for each in run if not isinstance(each, Call)]:
             steps.append(link(kernel_calls))
     return steps
 
@@ -88,20 +90,3 @@ def _without_constants(calls: list[Call]) -> list[Call]:
         else:
             constants |= writes
     return kept
-
-
-def _reuse_memory(plan: list[KernelCall | Call], temporaries: set[int]) -> None:
-    """Moves each temporary into the memory of one that is finished with, to stay in the cache."""
-    uses = [[(storage_of(t), t) for t in each.tensors] for each in plan]
-    last_use = {memory: index for index, used in enumerate(uses) for memory, _ in used}
-    homes: dict[int, torch.UntypedStorage] = {}
-    free: dict[int, list[torch.UntypedStorage]] = defaultdict(list)
-    for index, used in enumerate(uses):
-        for memory, tensor in used:
-            if memory in temporaries:
-                if memory not in homes:
-                    own = tensor.untyped_storage()
-                    homes[memory] = free[own.nbytes()].pop() if free[own.nbytes()] else own
-                tensor.set_(homes[memory], tensor.storage_offset(), tensor.shape, tensor.stride())
-        for memory in dict.fromkeys(m for m, _ in used if m in homes and last_use[m] == index):
-            free[homes[memory].nbytes()].append(homes[memory])

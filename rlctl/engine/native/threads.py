@@ -1,11 +1,12 @@
-"""Shares large launches out between torch's own threads, with the same result for any number."""
+"""Shares large kernels out between torch's own threads, with the same result for any number."""
 
 import ctypes
 import math
 import sys
-from dataclasses import replace
 
-from rlctl.engine.native.kernels import LANES, Axis, Kernel, Map, Matmul
+from rlctl.engine.native.cutting import cuts
+from rlctl.engine.native.kernels import CopyRows, Kernel
+from rlctl.engine.native.products import DENSE_PRODUCTS
 
 MOST_PARTS = 32
 # A part must outweigh waking a thread: this many numbers of a Map, or products of a Matmul.
@@ -22,25 +23,15 @@ def openmp() -> int | None:
 
 def parts(kernel: Kernel) -> list[Part]:
     """Cuts the outermost loop, along which outputs never overlap. A small kernel gives none."""
-    match kernel:
-        case Map(axes=(first, *rest)):
-            pieces = _cut(first, rest, LEAST_NUMBERS, 1 if rest else LANES)
-            return [(replace(kernel, axes=(each, *rest)), moved) for each, moved in pieces]
-        case Matmul(outer=(first, *rest)):
-            others = [*rest, kernel.rows, *kernel.inner, kernel.columns, *kernel.depth]
-            pieces = _cut(first, others, LEAST_PRODUCTS, 1)
-            return [(replace(kernel, outer=(each, *rest)), moved) for each, moved in pieces]
-        case Matmul():
-            others = [*kernel.inner, kernel.columns, *kernel.depth]
-            pieces = _cut(kernel.rows, others, LEAST_PRODUCTS, 6 if kernel.rows.size > 8 else 4)
-            return [(replace(kernel, rows=each), moved) for each, moved in pieces]
-    return []
-
-
-def _cut(axis: Axis, others: list[Axis], least: int, multiple: int) -> list[tuple[Axis, list[int]]]:
-    each_turn = math.prod(other.size for other in others)
-    size = math.ceil(max(axis.size / MOST_PARTS, least / max(each_turn, 1)) / multiple) * multiple
+    cut = next(iter(cuts(kernel)), None)
+    if cut is None or cut.reduction or isinstance(kernel, CopyRows):
+        return []
+    least = LEAST_PRODUCTS if isinstance(kernel, DENSE_PRODUCTS) else LEAST_NUMBERS
+    turns, strides = cut.axis
+    size = (
+        math.ceil(max(turns / MOST_PARTS, least / max(cut.work, 1)) / cut.multiple) * cut.multiple
+    )
     return [
-        (Axis(min(size, axis.size - start), axis.strides), [start * s for s in axis.strides])
-        for start in (range(0, axis.size, size) if axis.size >= 2 * size else ())
+        (cut.shortened(min(size, turns - start)), [start * stride for stride in strides])
+        for start in (range(0, turns, size) if turns >= 2 * size > 0 else ())
     ]
