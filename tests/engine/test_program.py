@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from rlctl.engine.native import jit, processor, threads
-from rlctl.engine.native.products import DeepMatmul, DotProducts
+from rlctl.engine.native.kernels import Interleave
+from rlctl.engine.native.products import DeepMatmul, DotProducts, Matmul
 from rlctl.engine.native.program import Program
 
 
@@ -114,6 +115,49 @@ def test_weight_gradients_over_many_rows(shape, depth, either_tiling):
 def test_tiles_and_their_remainders(shape, either_tiling):
     inputs = torch.randn(shape), torch.randn(shape[0], 9), torch.randn(9, shape[1])
     assert not check(torch.addmm, *inputs)
+
+
+EPILOGUES = {
+    "an activation": lambda x, w, y: (x @ w).tanh(),
+    "another operand": lambda x, w, y: (x @ w).relu() * y + y[0, 0],
+    "the product is read again": lambda x, w, y: (p := x @ w).tanh() - p.mean(0),
+    "in place": lambda x, w, y: torch.addmm(y, x, w).mul_(y).add_(1),
+    "past other products": lambda x, w, y: [x @ w, x.T @ y][0] * y,
+}
+NO_EPILOGUES = {
+    "a row": lambda x, w, y: (x @ w) * y[0],
+    "a transpose": lambda x, w, y: (x @ w).T * y,
+    "a changed operand": lambda x, w, y: [(x := x.clone()) @ w, x[0].mul_(2)][0].tanh() + x.sum(0),
+    "an operand as the output": lambda x, w, y: (x := x.clone()).add_(x @ w),
+    "a reader in between": lambda x, w, y: [(p := x @ w).sum(0), p.mul_(2)][0] + p,
+}
+
+
+@pytest.mark.parametrize("name", EPILOGUES | NO_EPILOGUES)
+def test_a_product_takes_on_the_elementwise_steps_that_it_can(name, either_tiling):
+    function, inputs = (EPILOGUES | NO_EPILOGUES)[name], [torch.randn(71, 71) for _ in range(3)]
+    assert not check(function, *inputs, tolerance=1e-4)
+    output = function(*inputs)
+    kernels = [each.kernel for each in Program(lambda: output.copy_(function(*inputs))).plan]
+    assert any(isinstance(each, Matmul) and each.steps for each in kernels) == (name in EPILOGUES)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.float32, torch.int64])
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_channels_are_moved_last(channels, dtype):
+    def function(images):
+        return images.permute(0, 2, 3, 1).contiguous()
+
+    images = torch.randint(5, (3, channels, 17, 19)).to(dtype)
+    assert not check(function, images, tolerance=0) and Interleave in kernels_of(function, images)
+
+
+def test_tanh_is_accurate_and_stays_within_one():
+    x = torch.linspace(-10, 10, 200_001)
+    output = torch.empty_like(x)
+    Program(lambda: output.copy_(x.tanh()))()
+    torch.testing.assert_close(output.double(), x.double().tanh(), rtol=4e-7, atol=0)
+    assert output.abs().max() <= 1
 
 
 @given(st.lists(st.integers(1, 37), min_size=1, max_size=3), st.data())

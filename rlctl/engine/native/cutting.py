@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from rlctl.engine.native.kernels import LANES, Axis, CopyRows, Fold, Kernel, Map
+from rlctl.engine.native.kernels import LANES, Axis, CopyRows, Fold, Interleave, Kernel, Map
 from rlctl.engine.native.products import DeepMatmul, DotProducts, Matmul, SparseMatmul, tile_shape
 
 
@@ -21,7 +21,7 @@ class Cut(NamedTuple):
 def cuts(kernel: Kernel) -> list[Cut]:
     """The cuts, with the best for threads first. Pieces write different outputs, or are reduced."""
     match kernel:
-        case Map(axes=(_, *rest)):
+        case Map(axes=(_, *rest)) | Interleave(axes=(_, *rest)):
             return [_along(kernel, "axes", kernel.axes, 1 if rest else LANES)]
         case Fold(reduction, _, kept, reduced):
             found = [_along(kernel, "kept", (*kept, *reduced), 4 * LANES)] if kept else []
@@ -31,9 +31,12 @@ def cuts(kernel: Kernel) -> list[Cut]:
         case Matmul(rows, columns, depth, outer, inner) if outer:
             return [_along(kernel, "outer", (*outer, rows, *inner, columns, *depth))]
         case Matmul(rows, columns, depth, _, inner):
-            return _of_product(kernel, rows, (*depth, *inner), columns)
-        case DeepMatmul(rows, columns, depth) | DotProducts(rows, columns, depth):
-            return _of_product(kernel, rows, (depth,), columns)
+            is_plain = not (kernel.has_bias or kernel.steps)  # each piece would repeat those
+            return _of_product(kernel, rows, (*depth, *inner), columns, by_depth=is_plain)
+        case DeepMatmul(rows, columns, depth):
+            return _of_product(kernel, rows, (depth,), columns, by_depth=True)
+        case DotProducts(rows, columns, depth):
+            return _of_product(kernel, rows, (depth,), columns, by_depth=False)
         case SparseMatmul(outer, inner, columns) if outer.strides[0]:
             return [_along(kernel, "outer", (outer, inner))]
         case CopyRows(rows, row_bytes, scatter=False):
@@ -42,11 +45,12 @@ def cuts(kernel: Kernel) -> list[Cut]:
     return []
 
 
-def _of_product(kernel: Kernel, rows: Axis, depth: Sequence[Axis], columns: Axis) -> list[Cut]:
+def _of_product(
+    kernel: Kernel, rows: Axis, depth: Sequence[Axis], columns: Axis, *, by_depth: bool
+) -> list[Cut]:
     height, _ = tile_shape(rows.size, columns.size)
     found = [_along(kernel, "rows", (rows, columns, *depth), height)]
-    has_bias = len(rows.strides) > 3  # which every piece would add
-    if not has_bias and not isinstance(kernel, DotProducts):
+    if by_depth:
         found.append(_along(kernel, "depth", (*depth, rows, columns), reduction="sum"))
     return found
 

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Iterable
 from functools import reduce
 
-from numpy.polynomial import Polynomial
-
 from rlctl.engine.native.ir import FLOATS, Value
 
 
@@ -24,15 +22,13 @@ def _exp(x: Value) -> Value:
 
 
 def _tanh(x: Value) -> Value:
-    """Lambert's continued fraction x / (1 + x² / (3 + x² / (5 + ...))), as one division."""
+    """x P(x²) / Q(x²), fitted for the least relative error. With rounding, that is under 4e-7."""
     if x.kind == "double":
         return x.intrinsic("tanh")
     x = _at_most(_at_least(x, -8.0), 8.0)  # past this, float32 can hardly tell it from 1
-    above, below = Polynomial([0.0]), Polynomial([1.0])
-    for odd in range(23, 1, -2):
-        above, below = below * Polynomial([0, 1]), odd * below + above
-    scale = (below + above).coef[0]
-    return x * _series(below.coef / scale, x * x) / _series((below + above).coef / scale, x * x)
+    above = (1, 0.134467945, 3.57431266e-3, 2.1939115e-5, 1.52924482e-8)
+    below = (1, 0.467801243, 2.61748023e-2, 3.4157178e-4, 8.54768871e-7)
+    return x * _series(above, x * x) / _series(below, x * x)
 
 
 def _series(coefficients: Iterable[float], x: Value) -> Value:

@@ -35,6 +35,10 @@ class Function:
     def arguments(self, count: int) -> list[str]:
         return [self.argument(position) for position in range(count)]
 
+    def stack(self, floats: int) -> str:
+        """Memory for the length of the call. Ask for it before any loop."""
+        return self.emit(f"alloca [{floats} x float], align 64")
+
     def smaller(self, first: str, second: int) -> str:
         is_less = self.emit(f"icmp ult i64 {first}, {second}")
         return self.emit(f"select i1 {is_less}, i64 {first}, i64 {second}")

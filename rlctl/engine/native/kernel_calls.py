@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rlctl.engine.native.kernels import Axis, Fold, Kernel, Map, Step
+from rlctl.engine.native.kernels import LANES, Axis, Fold, Interleave, Kernel, Map, Step
 
 KINDS = {
     torch.bool: "i1",
@@ -24,9 +24,8 @@ class KernelCall(NamedTuple):
 
     @property
     def writes(self) -> list[Tensor]:
-        if isinstance(self.kernel, Map):
-            return [self.tensors[step.output] for step in self.kernel.steps]
-        return self.tensors[:1]
+        steps: Sequence[Step] = getattr(self.kernel, "steps", ())
+        return [self.tensors[0], *(self.tensors[step.output] for step in steps)]
 
 
 def mapping(formula: str, dtype: torch.dtype, output: Tensor, inputs: list[Tensor]) -> KernelCall:
@@ -40,7 +39,19 @@ def stepping(steps: Sequence[Step], tensors: list[Tensor]) -> KernelCall:
 
 
 def copying(output: Tensor, source: Tensor) -> KernelCall:
+    tensors = [output, source.expand(output.shape)]
+    axes = loops(tensors)
+    if source.dtype == output.dtype and _interleaves(axes, output.itemsize):
+        return KernelCall(Interleave(KINDS[output.dtype], axes), tensors)
     return mapping("copy", output.dtype, output, [source])
+
+
+def _interleaves(axes: Sequence[Axis], itemsize: int) -> bool:
+    if len(axes) < 2:
+        return False
+    along, across = axes[-2:]
+    is_woven = along.strides == (across.size * itemsize, itemsize) and across.strides[0] == itemsize
+    return is_woven and 2 <= across.size <= 4 and along.size >= 16 * LANES
 
 
 def reducing(reduction: str, output: Tensor, source: Tensor) -> KernelCall:

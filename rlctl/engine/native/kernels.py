@@ -119,18 +119,59 @@ class Map:
 
     def write(self, function: Function) -> None:
         def compute(at: list[str], inner: Axis, lanes: int) -> None:
-            values: dict[int, Value] = {}
-            for formula, kind, inputs, output, _ in self.steps:
-                for n in (n for n in inputs if n not in values):
-                    values[n] = function.load(
-                        at[n], self.kinds[n], lanes, broadcast=not inner.strides[n]
-                    )
-                result = FORMULAS[formula](*(values[n].cast(kind) for n in inputs))
-                values[output] = result.cast(self.kinds[output])
-            for output in sorted({step.output for step in self.steps if step.kept}):
-                function.store(at[output], values[output])
+            take_steps(function, self.steps, self.kinds, at, inner, lanes, {})
 
         _vectors(function, self.axes, self.kinds, LANES, compute)
+
+
+def take_steps(
+    function: Function,
+    steps: Sequence[Step],
+    kinds: Sequence[str],
+    at: list[str],
+    along: Axis,
+    lanes: int,
+    known: dict[int, Value],
+) -> None:
+    """Takes the steps on one vector of numbers. It loads each input that is not `known`."""
+    values = dict(known)
+    for formula, kind, inputs, output, _ in steps:
+        for n in (n for n in inputs if n not in values):
+            values[n] = function.load(at[n], kinds[n], lanes, broadcast=not along.strides[n])
+        result = FORMULAS[formula](*(values[n].cast(kind) for n in inputs))
+        values[output] = result.cast(kinds[output])
+    for output in sorted({step.output for step in steps if step.kept}):
+        function.store(at[output], values[output])
+
+
+@dataclass(frozen=True)
+class Interleave:
+    """A copy of two to four planes into adjacent numbers, as when channels are moved last.
+
+    The last axis runs over the planes, and the one before it along them.
+    """
+
+    kind: str
+    axes: tuple[Axis, ...]
+
+    def write(self, function: Function) -> None:
+        *outer, along, across = self.axes
+
+        def copy(at: list[str], lanes: int) -> None:
+            sources = (function.offset(at[1], n, across.strides[1]) for n in range(across.size))
+            planes = [function.load(source, self.kind, lanes) for source in sources]
+            first, second, third, fourth = (planes * 2)[:4]
+            both = range(2 * lanes)
+            order = [plane * lanes + lane for lane in range(lanes) for plane in range(across.size)]
+            mixed = first.shuffled(both, second).shuffled(order, third.shuffled(both, fourth))
+            function.store(at[0], mixed)
+
+        walk(
+            function,
+            outer,
+            function.arguments(2),
+            lambda at, _: tiles(function, along, LANES, at, copy),
+        )
 
 
 @dataclass(frozen=True)

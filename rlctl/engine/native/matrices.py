@@ -57,7 +57,7 @@ def lower(call: Call, known: dict[int, Known]) -> list[KernelCall] | None:
         return [_dense([flipped, right.T, left.T], is_deep), copying(output, flipped.T)]
     if is_narrow and _suits_dot_products(left, biases):
         tensors = [output, left, with_adjacent_columns(right.T).T, *biases]
-        return [*kernel_calls, KernelCall(DotProducts(*_axes(tensors)), tensors)]
+        return [*kernel_calls, KernelCall(DotProducts(*_axes(tensors), bool(biases)), tensors)]
     tensors = [output, left, with_adjacent_columns(right)]
     if is_sparse:
         start = copying(output, biases[0] if biases else output.new_zeros(()))
@@ -85,7 +85,7 @@ def _dense(tensors: list[Tensor], is_deep: bool) -> KernelCall:
     rows, columns, depth = _axes(tensors)
     if is_deep and rows.size > LANES:  # with fewer rows, a slice is read too few times to pay
         return KernelCall(DeepMatmul(rows, columns, depth), tensors)
-    return KernelCall(Matmul(rows, columns, (depth,)), tensors)
+    return KernelCall(Matmul(rows, columns, (depth,), has_bias=len(tensors) > 3), tensors)
 
 
 def _sparse(tensors: list[Tensor]) -> KernelCall:

@@ -1,13 +1,15 @@
 """The kernels for float32 matrix products.
 
-Their pointers are (output, left, right), and then a bias if the axes have a fourth stride.
+Their first pointers are (output, left, right), and the fourth is the bias if they have one.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from rlctl.engine.native import processor
 from rlctl.engine.native.ir import Function, Value
-from rlctl.engine.native.kernels import LANES, Axis, moved, tiles, walk
+from rlctl.engine.native.kernels import LANES, Axis, Step, moved, take_steps, tiles, walk
 
 SLICE_DEPTH = 64  # this many rows of one tile's `right` stay in the nearest cache
 
@@ -28,7 +30,8 @@ class Matmul:
     """output = left @ right + bias, where columns are adjacent in all but `left`.
 
     A tile of the output stays in registers. The loops nest as outer, rows, inner, columns, depth.
-    To add to the output, pass it as the bias.
+    To add to the output, pass it as the bias. `steps` are taken on each tile once it is summed, so
+    that an activation needs no pass of its own. They find the sum as the value of pointer 0.
     """
 
     rows: Axis
@@ -36,14 +39,22 @@ class Matmul:
     depth: tuple[Axis, ...]
     outer: tuple[Axis, ...] = ()
     inner: tuple[Axis, ...] = ()
+    has_bias: bool = True
+    steps: tuple[Step, ...] = ()
 
     def write(self, function: Function) -> None:
         height, width = tile_shape(self.rows.size, self.columns.size)
+        summed = function.stack(height * width)
 
         def band(start: list[str], rows: int) -> None:
             def fill(corner: list[str], lanes: int) -> None:
                 tile = _Tile(function, self.rows, self.columns, rows, lanes)
-                tile.store(corner, walk(function, self.depth, corner, tile.add, tile.start(corner)))
+                first = tile.load(corner, 3) if self.has_bias else tile.zeros()
+                sums = walk(function, self.depth, corner, tile.add, first)
+                if self.steps:
+                    tile.finish(corner, sums, self.steps, summed)
+                else:
+                    tile.store(corner, sums)
 
             walk(
                 function,
@@ -76,8 +87,9 @@ class DeepMatmul:
     def write(self, function: Function) -> None:
         height, width = tile_shape(self.rows.size, self.columns.size)
         pointers = function.arguments(3)
-        packed = function.emit(f"alloca [{SLICE_DEPTH * width} x float], align 64")
-        in_packed = Axis(1, (0, self.depth.strides[1], 4 * width))
+        packed = function.stack(SLICE_DEPTH * width)
+        has_gaps = self.depth.strides[2] > 4 * width
+        in_slice = Axis(1, (*self.depth.strides[:2], 4 * width)) if has_gaps else self.depth
 
         def take_slice(index: str, _: list[Value]) -> None:
             done = function.emit(f"mul i64 {index}, {SLICE_DEPTH}")
@@ -96,16 +108,18 @@ class DeepMatmul:
                 def fill(corner: list[str], rows: int) -> None:
                     tile = _Tile(function, self.rows, self.columns, rows, lanes)
                     with function.only_if(function.emit(f"icmp eq i64 {index}, 0")):
-                        tile.store(corner, tile.start(corner))
+                        tile.store(corner, tile.zeros())
                     sums = function.loop(
                         turns,
-                        lambda turn, sums: tile.add(moved(function, corner, in_packed, turn), sums),
+                        lambda turn, sums: tile.add(moved(function, corner, in_slice, turn), sums),
                         tile.load(corner, 0),
                     )
                     tile.store(corner, sums)
 
-                function.loop(turns, pack)
-                tiles(function, self.rows, height, [*start[:2], packed], fill)
+                if has_gaps:
+                    function.loop(turns, pack)
+                    start = [*start[:2], packed]
+                tiles(function, self.rows, height, start, fill)
 
             tiles(function, self.columns, width, moved(function, pointers, self.depth, done), panel)
 
@@ -140,10 +154,7 @@ class _Tile:
         places = self._places(corner, operand, height or self.height)
         return [self.function.load(at, "float", lanes, broadcast=flat) for at, lanes in places]
 
-    def start(self, corner: list[str]) -> list[Value]:
-        """The bias, or zeros."""
-        if len(corner) > 3:
-            return self.load(corner, 3)
+    def zeros(self) -> list[Value]:
         zeros = [self.function.constant(0, "float", lanes) for _, lanes in _vectors(self.width)]
         return zeros * self.height
 
@@ -162,6 +173,26 @@ class _Tile:
         for (place, _), total in zip(self._places(corner, 0, self.height), sums, strict=True):
             self.function.store(place, total)
 
+    def finish(
+        self, corner: list[str], sums: list[Value], steps: Sequence[Step], spare: str
+    ) -> None:
+        """Takes the steps on the sums. They pass through `spare`, so that a loop does the rows."""
+        function, vectors = self.function, _vectors(self.width)
+        for (row, (first, _)), total in zip(
+            product(range(self.height), vectors), sums, strict=True
+        ):
+            function.store(function.offset(spare, row * self.width + first, 4), total)
+
+        def finish_row(row: str, _: list[Value]) -> None:
+            start = moved(function, corner, self.rows, row)
+            in_spare = function.offset(spare, row, 4 * self.width)
+            for first, lanes in vectors:
+                known = {0: function.load(function.offset(in_spare, first, 4), "float", lanes)}
+                at = moved(function, start, self.columns, first)
+                take_steps(function, steps, ["float"] * len(at), at, self.columns, lanes, known)
+
+        function.loop(self.height, finish_row)
+
 
 @dataclass(frozen=True)
 class DotProducts:
@@ -174,6 +205,7 @@ class DotProducts:
     rows: Axis
     columns: Axis
     depth: Axis
+    has_bias: bool
 
     def write(self, function: Function) -> None:
         columns = range(self.columns.size)
@@ -199,7 +231,7 @@ class DotProducts:
                 function, [vectors], corner, add, [function.constant(0, "float", LANES)] * count
             )
             totals = _totals(sums)
-            if len(corner) > 3:
+            if self.has_bias:
                 bias = function.load(corner[3], "float", len(columns))
                 totals = totals + bias.shuffled([*columns] * height)
             function.store(corner[0], totals)

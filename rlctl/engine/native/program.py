@@ -7,6 +7,7 @@ from itertools import groupby
 import torch
 
 from rlctl.engine.native.blocks import Blocks, in_blocks
+from rlctl.engine.native.epilogues import with_epilogues
 from rlctl.engine.native.fusion import fused
 from rlctl.engine.native.kernel_calls import KernelCall
 from rlctl.engine.native.linking import link
@@ -23,8 +24,8 @@ class Program:
         recording = source if isinstance(source, Recording) else record(source, REWRITES)
         calls = _without_constants(_without_dead_calls(recording.calls))
         temporaries = _temporaries(calls)
-        # The plan keeps every buffer alive.
-        self.plan = in_blocks(fused(lower_all(calls), temporaries), temporaries)
+        joined = with_epilogues(fused(lower_all(calls), temporaries), temporaries)
+        self.plan = in_blocks(joined, temporaries)  # keeps every buffer alive
         reuse_memory([each.tensors for each in self.plan], temporaries)
         self._steps = steps_for(self.plan)
 
