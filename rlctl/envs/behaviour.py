@@ -4,8 +4,13 @@ It learns whether episodes follow from their seeds, whether a second env can exi
 disturb each other. A fault in these steps is left for the run to find and report in its place.
 """
 
+import math
 import textwrap
+from collections.abc import Callable
 from contextlib import closing, suppress
+from functools import partial
+from hashlib import blake2b
+from statistics import fmean
 from time import perf_counter
 
 import numpy as np
@@ -15,9 +20,11 @@ from rlctl.envs.backends.single import SingleEnvs
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.factory import is_importable
-from rlctl.envs.findings import Arrangement, Findings
+from rlctl.envs.findings import Arrangement, Findings, Profile
 from rlctl.envs.instance import Instance
+from rlctl.envs.rewinding import Shared, may_rewind, shared_between, snapshot_of
 from rlctl.envs.settings import EnvSettings
+from rlctl.envs.shared_state import modules_of, use_torch
 from rlctl.envs.spaces import Spaces
 from rlctl.envs.surroundings import own_global_generators, seed_global_generators
 
@@ -25,18 +32,28 @@ MOST_STEPS, LEAST_STEPS = 32, 4
 SECONDS_PER_PLAY = 0.25  # a slow env gets fewer steps
 CONFIRMATIONS = 4  # of a disturbance, which an env with unseeded chance could show by luck
 SAME_OBJECT = "the factory gives the same object each time"
+PLACES = {"together": "one process", "apart": "separate processes"}
+TORCH_IMPORT_SECONDS = 2  # which this process has paid already, and a worker has not
 
-Trace = list[bytes]
+Trace = bytes  # a digest of all that an env showed
 
 
 def examine(settings: EnvSettings, spaces: Spaces, instance: Instance, *, second: bool) -> Findings:
     """Checks `instance`, and makes a `second` env beside it only if the run will need one."""
-    subject = Subject(replace(settings, num_envs=1, workers=0, heuristic=None), spaces, instance)
+    subject = Subject(_for_trials(settings), spaces, instance)
     if settings.is_one_object:
         return Findings(spaces, "alone", "it was given as one object", subject.repeats, num_envs=1)
-    obstacle = subject.obstacle_to("together") if second else None
-    if not obstacle:
+    if not second:
         return Findings(spaces, repeats=subject.repeats)
+    obstacle = subject.obstacle_to("together")
+    if not obstacle or (obstacle == _disturbance("together") and subject.minds_only_closing()):
+        return Findings(
+            spaces,
+            repeats=subject.repeats,
+            closing_disturbs=bool(obstacle),
+            rewinding=subject.rewinding(),
+            profile=subject.profile(),
+        )
     # A worker would get a pickle of an object from this process, and envs do not pickle faithfully.
     is_stuck_here = obstacle == SAME_OBJECT and not is_importable(settings.id)
     if further := obstacle if is_stuck_here else subject.obstacle_to("apart"):
@@ -44,17 +61,61 @@ def examine(settings: EnvSettings, spaces: Spaces, instance: Instance, *, second
     return Findings(spaces, "apart", obstacle, subject.repeats)
 
 
-class Subject:
-    """The env under test, and what it does when it is alone."""
+class Player:
+    """Plays the same first steps on one env again and again, and times them."""
 
-    def __init__(self, settings: EnvSettings, spaces: Spaces, instance: Instance) -> None:
+    def __init__(
+        self, settings: EnvSettings, spaces: Spaces, instance: Instance, steps: int | None = None
+    ) -> None:
         self.settings, self.spaces, self.instance = settings, spaces, instance
         self.envs = SingleEnvs(
             settings, Findings(spaces, "alone", instance=instance), EpisodePlan(0), 1
         )
-        self.steps: int | None = None  # the first play sets it
-        self.repeats: bool | None = None
+        self.steps = steps  # else the first play sets it
+        self.step_seconds = math.inf  # the mean of the quickest play
         self.remakes = False  # whether each play starts with a new env
+
+    def play(
+        self, beside: Callable[[int], None] | None = None, global_seed: int = 0
+    ) -> Trace | None:
+        """Plays from the start, and calls `beside` before each step. None if that fails."""
+        try:
+            if self.remakes:
+                self.instance.remake()
+            self.envs.start_over()
+            return self._trace(beside, global_seed)
+        except (Exception, SystemExit):
+            return None
+
+    def _trace(self, beside: Callable[[int], None] | None, global_seed: int) -> Trace:
+        buffers, trace, generator = self.envs.buffers, blake2b(), np.random.default_rng(0)
+        seed_global_generators(global_seed)
+        self.envs.begin()
+        deadline, seconds = perf_counter() + SECONDS_PER_PLAY, []
+        for step in range(self.steps or MOST_STEPS):
+            if not self.steps and step >= LEAST_STEPS and perf_counter() > deadline:
+                break
+            if beside:
+                beside(step)
+            _choose_at_random(buffers, generator)
+            self.envs.send()
+            started = perf_counter()
+            self.envs.receive()
+            seconds.append(perf_counter() - started)
+            flags = (buffers.mask, buffers.first, buffers.valid)
+            for array in (*buffers.observations, buffers.reward, *flags):
+                trace.update(array.tobytes())
+        self.steps, self.step_seconds = len(seconds), min(self.step_seconds, fmean(seconds))
+        return trace.digest()
+
+
+class Subject(Player):
+    """The env under test, and what it does when it is alone."""
+
+    def __init__(self, settings: EnvSettings, spaces: Spaces, instance: Instance) -> None:
+        super().__init__(settings, spaces, instance)
+        self.making_seconds = instance.making_seconds  # with its imports, until a second is made
+        self.repeats: bool | None = None
         self.usual = self.play()  # None if plays cannot be compared
         if self.usual is not None:
             self.repeats = self.play(global_seed=1) == self.usual
@@ -64,12 +125,11 @@ class Subject:
 
     def obstacle_to(self, arrangement: Arrangement) -> str | None:
         """Why a second env cannot be arranged so, if it cannot."""
-        place = "one process" if arrangement == "together" else "separate processes"
         try:
             neighbour = self._second(arrangement)
         except (Exception, SystemExit) as error:
             cause = textwrap.shorten(f"{type(error).__name__}: {error}".splitlines()[-1], 160)
-            return f"two cannot exist in {place} ({cause.rstrip('.')})"
+            return f"two cannot exist in {PLACES[arrangement]} ({cause.rstrip('.')})"
         if neighbour.shares_an_env_with(self.envs):
             return SAME_OBJECT  # closing the neighbour would close the subject
         with suppress(Exception), closing(neighbour):
@@ -77,16 +137,72 @@ class Subject:
                 self._try_new_envs()
             if self.usual is None:
                 return None
-            if any(self.play(neighbour) == self.usual for _ in range(CONFIRMATIONS)):
+            beside = partial(_step_beside, neighbour)
+            if any(self.play(beside) == self.usual for _ in range(CONFIRMATIONS)):
                 return None
-        with suppress(Exception):  # the neighbour may have taken its simulator with it
-            self.instance.close()
-        self.instance.remake()
+        self._replace_env()
         self.usual = self.play()
         if self.usual is None or any(self.play() != self.usual for _ in range(CONFIRMATIONS)):
             self.usual, self.repeats = None, False
             return None
-        return f"two in {place} disturb each other"
+        return _disturbance(arrangement)
+
+    def minds_only_closing(self) -> bool:
+        """Whether a second env that is made in mid-play, and left open, does no harm.
+
+        The env must also get by without being made anew, and close after the other has.
+        """
+        env, neighbours = self.instance.env, list[SingleEnvs]()
+
+        def beside(step: int) -> None:
+            if step == 0:
+                with own_global_generators():
+                    neighbours.append(self._second("together"))
+            _step_beside(neighbours[0], step, starts_over=False)
+
+        is_undisturbed = self.play(beside) == self.usual and self.instance.env is env
+        try:
+            for neighbour in neighbours:
+                neighbour.close()
+            self.instance.close()
+        except Exception:
+            is_undisturbed = False
+        self._replace_env()
+        return is_undisturbed and self.play() == self.usual
+
+    def rewinding(self) -> Shared | None:
+        """What instances share, if a new env plays the same after a rewind as at first."""
+        if self.usual is None or self.instance.rebuilds or not may_rewind(self.instance.env):
+            return None
+        with suppress(Exception, SystemExit), closing(Instance(self.settings)) as instance:
+            env, shared = instance.env, shared_between(instance.env, self.instance.env)
+            instance.when_new = None if shared is None else snapshot_of(env, shared)
+            player = Player(self.settings, self.spaces, instance, self.steps)
+            if instance.when_new and (first := player.play()) and instance.rewind():
+                return shared if player.play() == first and instance.env is env else None
+        return None
+
+    def profile(self) -> Profile | None:
+        if not self.steps or self.instance.env is None:
+            return None
+        env, modules = self.instance.env, modules_of(self.instance.env)
+        loading_seconds = self.instance.making_seconds + self.steps * self.step_seconds
+        spec = getattr(getattr(env, "unwrapped", env), "spec", None)
+        return Profile(
+            step_seconds=self.step_seconds,
+            making_seconds=self.making_seconds,
+            loading_seconds=loading_seconds + (TORCH_IMPORT_SECONDS if use_torch(modules) else 0),
+            time_limit=self.envs.local_envs.adapters[0].time_limit,
+            modules=modules,
+            spec_id=getattr(spec, "id", None),
+            trace=self.usual,
+            play_anew=partial(_play_anew, self.spaces, self.steps),
+        )
+
+    def _replace_env(self) -> None:
+        with suppress(Exception):  # a neighbour may have taken its simulator with it
+            self.instance.close()
+        self.instance.remake()
 
     def _try_new_envs(self) -> None:
         """Plays may differ only by state that cannot be put back, such as an iterator."""
@@ -102,44 +218,28 @@ class Subject:
             with suppress(Exception):
                 neighbour.close()
             raise
+        for adapter in neighbour.local_envs.adapters:
+            self.making_seconds = adapter.instance.making_seconds
         return neighbour
 
-    def play(self, neighbour: SingleEnvs | None = None, global_seed: int = 0) -> Trace | None:
-        """All that the env shows over the first steps, with a neighbour's steps between them."""
-        buffers, trace, generator = self.envs.buffers, [], np.random.default_rng(0)
-        try:
-            if self.remakes:
-                self.instance.remake()
-            self.envs.start_over()
-            seed_global_generators(global_seed)
-            self.envs.begin()
-            deadline = perf_counter() + SECONDS_PER_PLAY
-            for step in range(self.steps or MOST_STEPS):
-                if not self.steps and step >= LEAST_STEPS and perf_counter() > deadline:
-                    break
-                if neighbour:
-                    _step_beside(neighbour, step)
-                _choose_at_random(buffers, generator)
-                self.envs.send()
-                self.envs.receive()
-                shown = (
-                    *buffers.observations,
-                    buffers.reward,
-                    buffers.mask,
-                    buffers.first,
-                    buffers.valid,
-                )
-                trace.append(b"".join(array.tobytes() for array in shown))
-        except (Exception, SystemExit):
-            return None
-        self.steps = len(trace)
-        return trace
+
+def _for_trials(settings: EnvSettings) -> EnvSettings:
+    return replace(settings, num_envs=1, workers=0, heuristic=None)
 
 
-def _step_beside(neighbour: SingleEnvs, step: int) -> None:
+def _disturbance(arrangement: Arrangement) -> str:
+    return f"two in {PLACES[arrangement]} disturb each other"
+
+
+def _play_anew(spaces: Spaces, steps: int, settings: EnvSettings) -> Trace | None:
+    with closing(Instance(settings)) as instance:
+        return Player(_for_trials(settings), spaces, instance, steps).play()
+
+
+def _step_beside(neighbour: SingleEnvs, step: int, starts_over: bool = True) -> None:
     """Sharing the global generators harms no env, so the neighbour's draws are undone."""
     with own_global_generators():
-        if step == 0:
+        if step == 0 and starts_over:
             neighbour.start_over()
             neighbour.begin()
         _choose_at_random(neighbour.buffers, np.random.default_rng([1, step]))

@@ -1,15 +1,32 @@
 """What the start-up check has learnt of an env, and how its instances are arranged to suit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 from rlctl.envs.instance import Instance
+from rlctl.envs.rewinding import Shared
+from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import Spaces
 
 # together: any number of instances in a process.
 # apart: one instance in each process.
 # alone: one instance in all, which training and evaluation take turns with.
 Arrangement = Literal["together", "apart", "alone"]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What `env.workers=auto` goes by: what the env costs, and how to know it in a worker."""
+
+    step_seconds: float
+    making_seconds: float
+    loading_seconds: float  # what a new process would take for its imports and its own check
+    time_limit: int | None
+    modules: list[str]  # of its classes
+    spec_id: str | None  # in Gymnasium's registry
+    trace: bytes | None  # a digest of its first steps, if they repeat
+    play_anew: Callable[[EnvSettings], bytes | None]  # takes that digest of a new env
 
 
 @dataclass(frozen=True)
@@ -21,6 +38,9 @@ class Findings:
     instance: Instance | None = None  # the one that was checked, where it must serve as env 0
     num_envs: int | None = None  # where the env leaves no choice
     is_simulator: bool = False
+    closing_disturbs: bool = False  # instances go together only while none of them is closed
+    rewinding: Shared | None = None  # where a rewind can stand in for a new env
+    profile: Profile | None = None  # where instances go together, and could be timed
 
     @property
     def choice(self) -> str:

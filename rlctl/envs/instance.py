@@ -1,16 +1,24 @@
 """One env object, with the state that it keeps from episode to episode."""
 
+from time import perf_counter
 from typing import Any
 
 from rlctl.envs.attributes import Attributes, Changes
 from rlctl.envs.making import make_env, needs_rebuilding
+from rlctl.envs.rewinding import Shared, snapshot_of
 from rlctl.envs.settings import EnvSettings
 
 
 class Instance:
-    def __init__(self, settings: EnvSettings, *, render: bool = False) -> None:
+    def __init__(
+        self, settings: EnvSettings, *, render: bool = False, rewinding: Shared | None = None
+    ) -> None:
+        """With `rewinding`, it keeps a snapshot of the new env for `rewind`."""
         self.settings, self.render = settings, render
+        started = perf_counter()
         self.env: Any = make_env(settings, render=render)
+        self.making_seconds = perf_counter() - started
+        self.when_new = None if rewinding is None else snapshot_of(self.env, rewinding)
         self.rebuilds = needs_rebuilding(settings, self.env)
         self.attributes: Attributes | None = None  # until the first reset
         self._is_rewound = False  # whether the attributes were just put back to the baseline
@@ -38,8 +46,14 @@ class Instance:
             self.attributes.restore(changes)
             self._is_rewound = not changes
 
+    def rewind(self) -> bool:
+        """Puts the env back as it was when new. Returns False if it must be remade instead."""
+        self.attributes = None
+        return self.when_new is not None and self.when_new.put_back()
+
     def remake(self) -> None:
         self.close()
+        self.when_new = None
         self.env, self.attributes = make_env(self.settings, render=self.render), None
 
     def close(self) -> None:

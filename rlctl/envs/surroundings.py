@@ -40,6 +40,14 @@ def seed_global_generators(seed: int) -> None:
         torch.default_generator.manual_seed(seed)
 
 
+def global_generator_states() -> tuple[object, ...]:
+    """A value that stays equal for as long as nothing draws from them or seeds them anew."""
+    _, keys, *position = np.random.get_state()  # noqa: NPY002
+    torch = sys.modules.get("torch")
+    torch_state = torch.get_rng_state().numpy().tobytes() if torch else None
+    return random.getstate(), np.asarray(keys).tobytes(), position, torch_state
+
+
 def save_global_generators() -> Callable[[], None]:
     """Returns a function that puts the global generators back as they are now."""
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002

@@ -573,6 +573,47 @@ class BodiesOnce(Bodies):
         Path("simulator.lock").unlink()
 
 
+class OneLog(Match):
+    """All instances in a process write to one file, which the close of any of them closes."""
+
+    log = None
+
+    def __init__(self, signs_off=False):
+        if OneLog.log is None or OneLog.log.closed:
+            OneLog.log = Path("log.txt").open("a")  # noqa: SIM115
+        self.file, self.signs_off = OneLog.log, signs_off
+
+    def reward(self, action):
+        self.file.write("step")
+        return super().reward(action)
+
+    def close(self):
+        if self.signs_off:
+            self.file.write("goodbye")
+        self.file.close()
+
+
+class Loaded(Schooled):
+    """Notes each time that it is made. It holds a large table, and one that all instances share."""
+
+    visits_of_all: ClassVar = []
+
+    def __init__(self, extra=None):
+        super().__init__()
+        with Path("made.txt").open("a") as file:
+            file.write(".")
+        self.table, self.all_visits, self.extra = np.ones(200_000), self.visits_of_all, extra
+        self.tape = (number for number in range(10**6)) if extra == "generator" else None
+
+    def step(self, action):
+        self.all_visits.append(int(action))
+        observation, reward, *rest = super().step(action)
+        if self.visits.sum() > 33:  # which the start-up check does not reach
+            self.table[0] += self.extra == "large change"
+            reward += next(self.tape) if self.tape else self.table[0]
+        return observation, reward, *rest
+
+
 class Licensed(Match):
     """Three can exist at once."""
 

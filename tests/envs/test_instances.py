@@ -90,7 +90,20 @@ def test_the_check_says_whether_episodes_repeat_and_parts_no_envs_without_cause(
     display = Summary()
     quick(env, "engine=eager", "env.num_envs=2", steps=1, display=display)
     assert (display.lines["episodes"] == "follow from their seeds") == follows
-    assert "instances" not in display.lines and "worker" not in display.lines["env"]
+    assert "instances" not in display.lines and display.lines["env"].endswith(", 2 envs")
+
+
+def test_envs_that_mind_only_each_others_close_stay_in_one_process():
+    display, options = Summary(), (*FEW, "eval.every=200")
+    run = quick(awkward("OneLog"), *options, steps=600, display=display)
+    assert display.lines["env"].endswith("3 envs") and "instances" not in display.lines
+    assert metrics(run) == metrics(quick(awkward("Match"), *options, steps=600))
+
+
+def test_they_are_parted_if_one_cannot_close_after_another():
+    display = Summary()
+    quick(awkward("OneLog", signs_off=True), *FEW, steps=1, display=display)
+    assert "a process of its own" in display.lines["instances"]
 
 
 def test_too_many_processes_are_refused():

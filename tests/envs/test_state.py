@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import rlctl
+from rlctl import imports
 from rlctl.errors import Stopped, UsageError
 from rlctl.storage import checkpoint
 from rlctl.storage.folder import RunFolder
@@ -77,6 +78,21 @@ def test_every_evaluation_plays_the_same_episodes_and_eval_repeats_its_score(ove
     run = train(*overrides, *SHORT, "algo.lr=0", "eval.every=200", "eval.episodes=12")
     scores = {row["eval_return"] for row in metrics(run) if "eval_return" in row}
     assert scores == {rlctl.evaluate(run, 12, seed=1_000_000, best=True).mean_return}
+
+
+@pytest.mark.parametrize("extra", ["null", "generator", "large change"])
+def test_evaluation_rewinds_its_envs_where_that_equals_making_them_anew(extra):
+    shutil.copy(AWKWARD, file := f"loaded_{extra[:4]}.py")
+    options = (f"env={file}:Loaded", f"env.kwargs.extra={extra}", *SHORT, "algo.lr=0")
+    made, visits = [], imports.load(f"{file}:Loaded").visits_of_all
+    for every in (800, 200):
+        visits.clear()
+        run = train(*options, f"eval.every={every}", "eval.episodes=20", "eval.mode=greedy")
+        made.append(len(Path("made.txt").read_text()) - sum(made))
+    assert (made[0] == made[1]) == (extra == "null")
+    assert len(visits) >= 800 + 4 * 20 * 6  # what instances share is never rewound
+    scores = {row["eval_return"] for row in metrics(run) if "eval_return" in row}
+    assert scores == {rlctl.evaluate(run, 20, seed=1_000_000, best=True).mean_return}
 
 
 def test_evaluation_leaves_torchs_global_generator_to_training():

@@ -5,7 +5,7 @@ import pytest
 
 from rlctl.errors import RlctlError
 from rlctl.storage.folder import find_checkpoint
-from tests.envs.shortcuts import TINY, opened, quick, tiny
+from tests.envs.shortcuts import TINY, quick, tiny
 from tests.support import metrics, same_weights
 
 
@@ -23,12 +23,6 @@ def test_workers_change_nothing(env):
     assert same_weights(alone, helped)
     assert metrics(alone) == metrics(helped)
     assert not multiprocessing.active_children()
-
-
-@pytest.mark.parametrize(("copies", "workers"), [(1, 0), (4, 1)])
-def test_auto_takes_the_further_cores_but_leaves_the_trainer_a_copy(copies, workers):
-    with opened(*tiny("Quiz"), f"env.num_envs={copies}", "env.workers=auto"):
-        assert len(multiprocessing.active_children()) == workers
 
 
 @pytest.mark.parametrize(

@@ -1,24 +1,22 @@
 """The back end for single envs, which it steps in this process and in workers."""
 
-from collections.abc import Mapping
-from contextlib import ExitStack, closing, suppress
 from itertools import pairwise
 from typing import Any
 
-import msgspec
-import numpy as np
-
-from rlctl.envs.attributes import too_large
-from rlctl.envs.backends.adapters import LONGEST_ANCHOR_GAP, Anchor
-from rlctl.envs.backends.sync import Command, SyncEnvs
-from rlctl.envs.backends.workers import Worker, close_workers, shared_memory
+from rlctl.envs.backends import worker_count
+from rlctl.envs.backends.adapters import LONGEST_ANCHOR_GAP
+from rlctl.envs.backends.crew import Crew
+from rlctl.envs.backends.guard import Objection
+from rlctl.envs.backends.guarded_crew import GuardedCrew
+from rlctl.envs.backends.history import History
+from rlctl.envs.backends.sync import Job, SyncEnvs
+from rlctl.envs.backends.workers import shared_memory
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.findings import Findings
 from rlctl.envs.making import family_of
 from rlctl.envs.protocol import EnvBatch, Episode, State
 from rlctl.envs.settings import EnvSettings
-from rlctl.envs.spaces import MASK_KEY, Array
 from rlctl.errors import UsageError
 
 LONGEST_REPLAY = 20_000  # steps of one episode
@@ -26,73 +24,95 @@ MOST_PROCESSES = 128  # for envs that need one each
 
 
 class SingleEnvs(EnvBatch):
-    """Gymnasium or PettingZoo envs, shared out between this process and its workers.
-
-    Envs cannot be pickled faithfully. So each is restored from its latest anchor, by setting its
-    attributes as they were and replaying the seeds and actions since.
-    """
+    """Gymnasium or PettingZoo envs, shared out between this process and its workers."""
 
     def __init__(
         self, settings: EnvSettings, findings: Findings, plan: EpisodePlan, cores: int
     ) -> None:
-        self.settings, self.findings, self.plan, self.cores = settings, findings, plan, cores
-        self._own, *self._shares = _shares(settings, findings, cores)
-        num_envs, workers = settings.num_envs, len(self._shares)
-        description = f"{num_envs} envs" if num_envs > 1 else "1 env"
-        if workers:
-            description += f", with {workers} worker{'s' if workers > 1 else ''}"
-        allocate, streams = shared_memory if workers else bytearray, list(settings.all_streams)
-        self._buffers = StepBuffers(findings.spaces, num_envs, len(streams), allocate)
-        super().__init__({findings.spaces.policy: self._buffers}, streams, description)
+        self.settings, self.findings, self.plan = settings, findings, plan
+        self.notices: list[str] = []  # of workers that were given up in mid-run
+        estimate, self._why_no_workers = worker_count.choose(settings, findings, plan, cores)
+        workers = estimate.workers if settings.workers == "auto" else settings.workers
+        shares = _shares(settings.num_envs, workers, findings)
+        allocate = shared_memory if len(shares) > 1 else bytearray
+        streams = list(settings.all_streams)
+        buffers = self._buffers = StepBuffers(
+            findings.spaces, settings.num_envs, len(streams), allocate
+        )
+        self._history = History(buffers, LONGEST_REPLAY)
+        self._family, self._is_new = family_of(settings), True
+        job = Job(settings, plan, findings.rewinding if plan.episodes else None)
+        self._guarded: GuardedCrew | None = None  # while it has its workers
+        if estimate.workers and findings.profile:
+            self._guarded = GuardedCrew(
+                job, self._history, shares, cores, findings.profile, estimate
+            )
+        self._crew = self._guarded or Crew(job, buffers, shares, cores, findings.instance)
+        super().__init__({findings.spaces.policy: buffers}, streams, self._describe())
         self.takes_advice = settings.heuristic is not None
-        self.could_use_workers = not workers and min(cores, num_envs) > 1
-        self._family = family_of(settings)
-        self._tick, self._is_new = 0, True
-        self._logs: list[list[Array]] = [[] for _ in self._buffers.actions]  # of the latest ticks
-        self._anchors: dict[int, Anchor] = {}  # of the envs that have attributes to follow
-        self._workers: list[Worker] = []
-        self.local_envs, self._resources = self._open()
+        is_held_back = settings.workers == 0 and len(shares) == 1
+        self.could_use_workers = is_held_back and min(cores, settings.num_envs) > 1
 
-    def _open(self) -> tuple[SyncEnvs, ExitStack]:
-        settings, plan, buffers = self.settings, self.plan, self._buffers
-        spins = len(self._shares) < self.cores  # else a waiting process would hold up a busy one
-        with ExitStack() as stack:
-            self._workers = []
-            stack.callback(close_workers, self._workers)
-            for share in self._shares:
-                self._workers.append(Worker(settings, plan, buffers, share, spins))
-            local_envs = SyncEnvs(settings, plan, buffers, self._own, self.findings.instance)
-            return stack.enter_context(closing(local_envs)), stack.pop_all()
+    def _describe(self) -> str:
+        num_envs, workers = self.settings.num_envs, len(self._crew.workers)
+        envs = f"{num_envs} envs" if num_envs > 1 else "1 env"
+        if workers:
+            return f"{envs}, with {workers} worker{'s' if workers > 1 else ''}"
+        reason = self._why_no_workers
+        return f"{envs}, with no workers, since {reason}" if reason else envs
+
+    @property
+    def local_envs(self) -> SyncEnvs:
+        """The first envs, which are in this process."""
+        return self._crew.local[0]
 
     def begin(self) -> None:
-        self._logs, self._anchors = [[] for _ in self._logs], {}
-        self._run("begin")
+        self._settle()
+        self._is_new = False
+        self._history.begin(self._crew)
+        self._settle()
         self.check()
 
     def send(self) -> None:
-        if not self.plan.episodes:
-            for log, actions in zip(self._logs, self._buffers.actions, strict=True):
-                log.append(actions.copy())
-        self._tick += 1
-        self._send("step")
+        history = self._history
+        if self._guarded or not self.plan.episodes:
+            history.log_actions()
+        history.go_to(history.tick + 1)
+        self._crew.send("step")
 
     def receive(self) -> list[Episode]:
-        """The envs of this process take their step here, while the workers take theirs."""
-        finished = self._receive("step")
+        replies = self._crew.receive("step")
+        if self._guarded and self._guarded.objection:
+            loss = f"This run will not repeat exactly: {self._guarded.loss}."
+            self.notices.append(
+                f"The envs go on without workers, since {self._guarded.objection}. "
+                + (loss if self._guarded.loss else "That changes no result.")
+            )
+            self._settle()
         self.check()
         self._family.clip_rewards(self._buffers.reward)
-        return finished
+        return self._history.take_in(replies) if replies else []
+
+    def _settle(self) -> None:
+        """Finds out whether the workers that `auto` has started will stay."""
+        if self._guarded:
+            self._guarded.settle()
+            if self._guarded.objection:
+                self._why_no_workers, self._guarded = self._guarded.objection, None
+                self.description = self._describe()
 
     def first_env(self) -> Any:
         return self.local_envs.adapters[0].env
 
     def start_over(self) -> None:
-        if self.findings.arrangement != "together":  # making one anew is slow, or may not work
-            self._run({env_index: {} for env_index in range(self._buffers.num_envs)})
+        self._settle()
+        if self.findings.arrangement != "together" or self.findings.closing_disturbs:
+            # Making one anew is slow, or may not work.
+            self._crew.run({env_index: {} for env_index in range(self._buffers.num_envs)})
         elif not self._is_new:
-            self._run("remake")
-        self._tick = 0
+            self._crew.run("remake")
         self._buffers.block.fill(0)
+        self._history.go_to(0)
 
     def shares_an_env_with(self, other: "SingleEnvs") -> bool:
         ours, theirs = (
@@ -104,124 +124,32 @@ class SingleEnvs(EnvBatch):
         )
         return bool(ours & theirs)
 
-    def _run(self, command: Command) -> None:
-        self._send(command)
-        self._receive(command)
-
-    def _send(self, command: Command) -> None:
-        self._is_new = False
-        self._buffers.tick[0] = self._tick
-        self._buffers.events.fill(0)
-        for worker in self._workers:
-            worker.send(command)
-
-    def _receive(self, command: Command) -> list[Episode]:
-        replies = self.local_envs.run(command)
-        for worker in self._workers:
-            replies += worker.receive()
-        finished = []
-        for reply in replies:
-            if isinstance(reply, Episode):
-                finished.append(reply)
-            else:
-                self._anchors[reply.env_index] = reply
-        return finished
-
     def state_dict(self) -> State:
-        buffers, anchors = self._buffers, list(self._anchors.values())
-        earliest = min([int(buffers.began.min()), *(anchor.tick for anchor in anchors)])
-        needed = min(self._tick - earliest, LONGEST_REPLAY + LONGEST_ANCHOR_GAP)
-        for log in self._logs:
-            del log[: max(0, len(log) - needed)]
-        names = (leaf.name("action") for leaf in buffers.spaces.actions)
-        return {
-            "tick": self._tick,
-            "began": buffers.began.copy(),
-            "anchors": sorted(anchors, key=lambda anchor: anchor.env_index),
-            "actions": {name: log.copy() for name, log in zip(names, self._logs, strict=True)},
-            "shown": {name: array.copy() for name, array in self._shown().items()},
-            "streams_reported": buffers.reported.copy(),
-        }
-
-    def _shown(self) -> dict[str, Array]:
-        """What a replay must arrive at."""
-        buffers = self._buffers
-        names = (leaf.name("obs") for leaf in buffers.spaces.observations)
-        others = {"valid": buffers.valid, "score": buffers.score, "episode": buffers.episode}
-        return (
-            dict(zip(names, buffers.observations, strict=True)) | {MASK_KEY: buffers.mask} | others
-        )
+        self._history.trim(LONGEST_REPLAY + LONGEST_ANCHOR_GAP)
+        return self._history.state_at(self._buffers, self._history.tick)
 
     def load_state_dict(self, state: State, *, same_task: bool = True) -> str | None:
-        """Attributes are restored only for the `same_task`: they could undo a new setting."""
-        buffers = self._buffers
-        logs = [state["actions"][leaf.name("action")] for leaf in buffers.spaces.actions]
-        anchors = msgspec.convert(state["anchors"], list[Anchor], from_attributes=True)
-        next_episodes, tick = np.asarray(state["shown"]["episode"]) + 1, int(state["tick"])
-        attributes = {each.env_index: each.changes for each in anchors if each.changes is not None}
-        losses = ["the envs' own state starts anew"] if attributes and not same_task else []
-        if same_task and (lost := {n for each in attributes.values() for n in too_large(each)}):
-            losses = [f"{', '.join(sorted(lost))} grew too large to save"]
-        # An attribute may refer to what is not saved, such as a connection, so try without too.
-        for attempt in (attributes, {}) if attributes and same_task else ({},):
-            self._go_to_anchors(state, anchors)
-            try:
-                self._run(attempt)
-                problem = self._replay(logs, tick, state["shown"])
-                break
-            except Exception as error:  # an env that has strayed may reject the logged actions
-                self._reopen()
-                problem = f"the replay of the running episodes failed ({type(error).__name__})"
-                losses = ["the envs' own state starts anew"] if attributes else []
-        if problem:
-            self._tick, buffers.episode[:] = tick, next_episodes
-            self.begin()
-            losses.insert(0, f"{problem}, so it goes on from new episodes")
-        return ", and ".join(losses) or None
-
-    def _go_to_anchors(self, state: State, anchors: list[Anchor]) -> None:
-        buffers = self._buffers
-        for name, array in self._shown().items():
-            array[:] = state["shown"][name]  # a replay leaves the rows of absent agents as they are
-        buffers.began[:], buffers.reported[:] = state["began"], state["streams_reported"]
-        for anchor in anchors:
-            buffers.began[anchor.env_index] = anchor.tick
-            buffers.episode[anchor.env_index] = anchor.episode
-
-    def _replay(self, logs: list[list[Array]], tick: int, shown: Mapping[str, Array]) -> str | None:
-        """Replays each env from the tick at which it `began`. Returns why not, if that fails."""
-        self._tick, self._anchors = int(self._buffers.began.min()), {}
-        if tick - self._tick > len(logs[0]):
-            return f"an episode is over {LONGEST_REPLAY:,} steps long, too long to replay"
-        self._run("replay")
-        while self._tick < tick:
-            for array, log in zip(self._buffers.actions, logs, strict=True):
-                array[:] = log[self._tick - tick]
-            self._tick += 1
-            self._run("replay")
-        self._logs = [list(log) for log in logs]
-        for name, array in self._shown().items():
-            if not np.array_equal(array.astype(shown[name].dtype), shown[name]):
-                return "the env did not repeat its episodes from their seeds and actions"
-        return None
-
-    def _reopen(self) -> None:
-        with suppress(Exception):  # it is the env's failure that brought us here
-            self.close()
-        if self.findings.instance:
-            self.findings.instance.restore({}, first_seed=0)
-        self.local_envs, self._resources = self._open()
+        self._settle()
+        self._is_new = False
+        try:
+            lost = self._history.restore(self._crew, state, same_task)
+        except Objection:
+            self._crew.reopen()
+            lost = self._history.restore(self._crew, state, same_task)
+        self._settle()
+        if lost:
+            self.check()  # new episodes may have begun
+        return lost
 
     def close(self) -> None:
-        self._resources.close()
+        self._crew.close()
 
 
-def _shares(settings: EnvSettings, findings: Findings, cores: int) -> list[range]:
+def _shares(num_envs: int, workers: int, findings: Findings) -> list[range]:
     """The envs of this process, and then those of each worker."""
-    num_envs = settings.num_envs
     if findings.arrangement == "together":
-        workers = min(cores - 1 if settings.workers == "auto" else settings.workers, num_envs - 1)
-        ends = [num_envs * n // (workers + 1) for n in range(workers + 2)]
+        processes = min(workers + 1, num_envs)
+        ends = [num_envs * n // processes for n in range(processes + 1)]
     elif num_envs > MOST_PROCESSES:
         raise UsageError(f"{findings.choice} Set env.num_envs to at most {MOST_PROCESSES}.")
     else:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from rlctl.envs.attributes import Changes
@@ -12,6 +13,7 @@ from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.instance import Instance
 from rlctl.envs.making import env_module, family_of, is_pettingzoo
 from rlctl.envs.protocol import Episode
+from rlctl.envs.rewinding import Shared
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.surroundings import seed_global_generators
 from rlctl.envs.values import EnvMistake
@@ -20,34 +22,42 @@ from rlctl.errors import RlctlError
 # step: takes the buffers' actions.
 # begin: starts the episodes that the buffers name.
 # replay: steps the envs whose replay has begun, and begins those whose tick it is.
-# remake: replaces each env by a new one.
+# remake: replaces each env by a new one, or rewinds it to the same effect.
 # A mapping sets the attributes of the envs that it names.
 Command = Literal["step", "begin", "replay", "remake"] | Mapping[int, Changes]
 Reply = list[Episode | Anchor]
 
 
+@dataclass(frozen=True)
+class Job:
+    """What envs to make, in whichever process, and what they play."""
+
+    settings: EnvSettings
+    plan: EpisodePlan
+    rewinding: Shared | None = None
+    seeds_globals: bool = True  # not for envs that join others in a process
+
+    def global_seed(self, env_indices: range) -> int:
+        return self.plan.seed + (env_indices.start << 16)
+
+
 class SyncEnvs:
     def __init__(
-        self,
-        settings: EnvSettings,
-        plan: EpisodePlan,
-        buffers: StepBuffers,
-        env_indices: range,
-        borrowed: Instance | None = None,
+        self, job: Job, buffers: StepBuffers, env_indices: range, borrowed: Instance | None = None
     ) -> None:
         """A `borrowed` instance serves as the first env, and is left open."""
-        self.buffers, self.plan = buffers, plan
-        self.global_seed = plan.seed + (env_indices.start << 16)
+        settings, plan = job.settings, job.plan
+        self.job, self.buffers, self.env_indices = job, buffers, env_indices
         self.reply: Reply = []
         self.adapters: list[Adapter] = []
         env_module(settings)  # which may import torch, whose generator is seeded next
-        seed_global_generators(self.global_seed)
+        self._seed_globals()
         with ExitStack() as stack:
             for env_index in env_indices:
                 if borrowed and not self.adapters:
                     instance = borrowed
                 else:
-                    instance = _further_instance(settings, plan, env_index)
+                    instance = _further_instance(job, env_index)
                     stack.enter_context(closing(instance))
                 kind = _adapter_for(instance.env, settings)
                 self.adapters.append(kind(instance, settings, plan, buffers, env_index, self.reply))
@@ -61,13 +71,17 @@ class SyncEnvs:
                 for adapter in self.adapters:
                     adapter.step()
                 return self.reply
-            if command == "remake" or (command == "begin" and self.plan.episodes):
-                seed_global_generators(self.global_seed)  # so that every evaluation draws the same
+            if command == "remake" or (command == "begin" and self.job.plan.episodes):
+                self._seed_globals()  # so that every evaluation draws the same
             for adapter in self.adapters:
                 self._carry_out(command, adapter)
         except EnvMistake as mistake:
             raise EnvMistake(f"in env {adapter.env_index}, {mistake}") from None
         return self.reply
+
+    def _seed_globals(self) -> None:
+        if self.job.seeds_globals:
+            seed_global_generators(self.job.global_seed(self.env_indices))
 
     def _carry_out(self, command: Command, adapter: Adapter) -> None:
         buffers, env_index = self.buffers, adapter.env_index
@@ -75,18 +89,20 @@ class SyncEnvs:
             if env_index in command:
                 adapter.restore(command[env_index])
         elif command == "remake":
-            adapter.instance.remake()
+            if not adapter.instance.rewind():
+                adapter.instance.remake()
         elif command == "begin" or buffers.began[env_index] == buffers.tick[0]:
             adapter.begin_anew(int(buffers.episode[env_index]))
         elif buffers.began[env_index] < buffers.tick[0]:
             adapter.step()
 
 
-def _further_instance(settings: EnvSettings, plan: EpisodePlan, env_index: int) -> Instance:
+def _further_instance(job: Job, env_index: int) -> Instance:
     """The env has been made before, so a failure now points to a limit on their number."""
+    settings, plan = job.settings, job.plan
     render = plan.render and env_index == 0
     try:
-        return Instance(settings, render=render)
+        return Instance(settings, render=render, rewinding=job.rewinding)
     except Exception as error:
         if render or isinstance(error, RlctlError):
             raise

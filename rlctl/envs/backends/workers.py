@@ -1,5 +1,6 @@
 """Steps some of the envs in a process of their own, on step buffers in shared memory."""
 
+import dataclasses
 import multiprocessing
 import os
 import pickle
@@ -22,11 +23,11 @@ import gymnasium
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
-from rlctl.envs.backends.sync import Reply, SyncEnvs
+from rlctl.envs.backends.guard import Objection, Report, WorkersGuard
+from rlctl.envs.backends.sync import Job, SyncEnvs
 from rlctl.envs.buffers import StepBuffers
-from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.factory import is_importable
-from rlctl.envs.settings import EnvSettings
+from rlctl.envs.findings import Profile
 from rlctl.envs.spaces import Spaces
 from rlctl.envs.surroundings import running_env_code
 from rlctl.errors import RlctlError
@@ -77,33 +78,44 @@ class Pipe:
 class Worker:
     def __init__(
         self,
-        settings: EnvSettings,
-        plan: EpisodePlan,
+        job: Job,
         buffers: StepBuffers,
         env_indices: range,
         spins: bool,
+        profile: Profile | None = None,
     ) -> None:
+        """With a `profile` it gets a guard, and must find the env by its imports alone."""
         near_end, far_end = socket.socketpair()
         self.env_indices, self.pipe = env_indices, Pipe(near_end, spins)
         self.send = self.pipe.send
-        if is_importable(settings.id):  # which is surer than a pickle
-            settings = replace(settings, factory=None)
+        if is_importable(job.settings.id):  # which is surer than a pickle
+            job = dataclasses.replace(job, settings=replace(job.settings, factory=None))
         arguments = (
-            _hosts_specs(settings.id),
-            settings,
-            plan,
+            cloudpickle.dumps({} if profile else _hosts_specs(job.settings.id)),
+            job,
             buffers.spaces,
             buffers.num_envs,
             buffers.allocation,
             env_indices,
+            profile,
         )
         self.process = SPAWN.Process(target=_serve, args=(far_end, spins, *arguments))
-        with _without_main_script():
-            self.process.start()
-        far_end.close()
+        with far_end, _without_main_script():
+            try:
+                self.process.start()
+            except BaseException:
+                self.pipe.close()
+                raise
 
-    def receive(self) -> Reply:
-        reply: Reply | RlctlError | None = self.pipe.receive()
+    def report(self, deadline: float) -> Report:
+        """The first message of a worker with a guard, which comes once its envs are made."""
+        if not self.pipe.selector.select(max(0, deadline - time.monotonic())):
+            raise Objection("one took too long to start")
+        report: Report = self.receive()
+        return report
+
+    def receive(self) -> Any:
+        reply = self.pipe.receive()
         if reply is None:
             self.process.join(1)
             raise RlctlError(
@@ -129,14 +141,13 @@ def close_workers(workers: Sequence[Worker]) -> None:
         worker.process.join()
 
 
-def _hosts_specs(env_id: str) -> bytes:
+def _hosts_specs(env_id: str) -> dict[str, Any]:
     """The env's spec and those of classes in the caller's script, which no import registers."""
-    specs = {
+    return {
         name: spec
         for name, spec in gymnasium.registry.items()
         if name == env_id or getattr(spec.entry_point, "__module__", None) == "__main__"
     }
-    return bytes(cloudpickle.dumps(specs))
 
 
 @contextmanager
@@ -156,27 +167,26 @@ def _serve(
     end: socket.socket,
     spins: bool,
     specs: bytes,
-    settings: EnvSettings,
-    plan: EpisodePlan,
+    job: Job,
     spaces: Spaces,
     num_envs: int,
     allocation: Any,
     env_indices: range,
+    profile: Profile | None,
 ) -> None:
     _leave_stopping_to_the_trainer()
     _end_with_parent()
     survive_lost_output()
     threadpool_limits(1)
     gymnasium.registry.update(cloudpickle.loads(specs))
-    buffers = StepBuffers(spaces, num_envs, len(settings.all_streams), lambda _: allocation)
+    buffers = StepBuffers(spaces, num_envs, len(job.settings.all_streams), lambda _: allocation)
     pipe = Pipe(end, spins)
     try:
-        with (
-            running_env_code(settings),
-            closing(SyncEnvs(settings, plan, buffers, env_indices)) as local_envs,
-        ):
-            while (command := pipe.receive()) is not None:
-                pipe.send(local_envs.run(command))
+        with running_env_code(job.settings):
+            seed = job.global_seed(env_indices)
+            guard = WorkersGuard(job.settings, profile, seed) if profile else None
+            with closing(SyncEnvs(job, buffers, env_indices)) as local_envs:
+                _obey(pipe, local_envs, guard)
     except RlctlError as error:
         pipe.send(error)
     except Exception:
@@ -184,6 +194,17 @@ def _serve(
     parent = multiprocessing.parent_process()
     if parent and not parent.is_alive():
         _kill_group(os.getpid())
+
+
+def _obey(pipe: Pipe, local_envs: SyncEnvs, guard: WorkersGuard | None) -> None:
+    if guard:
+        guard.check()
+        pipe.send(guard.report())
+    while (command := pipe.receive()) is not None:
+        reply = local_envs.run(command)
+        if guard:
+            guard.check()
+        pipe.send(reply)
 
 
 def _leave_stopping_to_the_trainer() -> None:

@@ -1,0 +1,138 @@
+"""Records what single envs have been through, and takes new ones through it again.
+
+Envs cannot be pickled faithfully. So each is restored from its latest anchor, by setting its
+attributes as they were and replaying the seeds and actions since.
+"""
+
+from collections.abc import Mapping
+
+import msgspec
+import numpy as np
+
+from rlctl.envs.attributes import too_large
+from rlctl.envs.backends.adapters import Anchor
+from rlctl.envs.backends.crew import Crew
+from rlctl.envs.backends.guard import Objection
+from rlctl.envs.backends.sync import Reply
+from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.protocol import Episode, State
+from rlctl.envs.spaces import MASK_KEY, Array
+
+
+class History:
+    def __init__(self, buffers: StepBuffers, longest_replay: int) -> None:
+        self.buffers, self.longest_replay = buffers, longest_replay
+        self.tick = 0
+        self.logs: list[list[Array]] = [[] for _ in buffers.actions]  # of the latest ticks
+        self.anchors: dict[int, Anchor] = {}  # of the envs that have attributes to follow
+
+    def go_to(self, tick: int) -> None:
+        self.tick = self.buffers.tick[0] = tick
+
+    def log_actions(self) -> None:
+        for position, actions in enumerate(self.buffers.actions):
+            self.logs[position].append(actions.copy())
+
+    def take_in(self, replies: Reply) -> list[Episode]:
+        """Keeps the anchors among the replies, and returns the episodes."""
+        finished = []
+        for reply in replies:
+            if isinstance(reply, Episode):
+                finished.append(reply)
+            else:
+                self.anchors[reply.env_index] = reply
+        return finished
+
+    def begin(self, crew: Crew) -> None:
+        """Starts the episodes that the buffers name."""
+        self.logs, self.anchors = [[] for _ in self.logs], {}
+        self.take_in(crew.run("begin"))
+
+    def trim(self, most_ticks: int) -> None:
+        """Forgets the actions that no replay needs, and any beyond the limit."""
+        ticks = [int(self.buffers.began.min()), *(each.tick for each in self.anchors.values())]
+        needed = min(self.tick - min(ticks), most_ticks)
+        for log in self.logs:
+            del log[: max(0, len(log) - needed)]
+
+    def state_at(self, buffers: StepBuffers, tick: int) -> State:
+        """What restores the envs to that tick, at which their buffers were as these are."""
+        names = (leaf.name("action") for leaf in buffers.spaces.actions)
+        logs = (log[: len(log) - (self.tick - tick)] for log in self.logs)
+        return {
+            "tick": tick,
+            "began": buffers.began.copy(),
+            "anchors": sorted(self.anchors.values(), key=lambda anchor: anchor.env_index),
+            "actions": dict(zip(names, logs, strict=True)),
+            "shown": {name: array.copy() for name, array in shown(buffers).items()},
+            "streams_reported": buffers.reported.copy(),
+        }
+
+    def restore(self, crew: Crew, state: State, same_task: bool = True) -> str | None:
+        """Returns what could not be restored, and why.
+
+        Attributes are restored only for the `same_task`: they could undo a new setting.
+        """
+        buffers = self.buffers
+        logs = [state["actions"][leaf.name("action")] for leaf in buffers.spaces.actions]
+        anchors = msgspec.convert(state["anchors"], list[Anchor], from_attributes=True)
+        next_episodes, tick = np.asarray(state["shown"]["episode"]) + 1, int(state["tick"])
+        attributes = {each.env_index: each.changes for each in anchors if each.changes is not None}
+        losses = ["the envs' own state starts anew"] if attributes and not same_task else []
+        if same_task and (lost := {n for each in attributes.values() for n in too_large(each)}):
+            losses = [f"{', '.join(sorted(lost))} grew too large to save"]
+        # An attribute may refer to what is not saved, such as a connection, so try without too.
+        for attempt in (attributes, {}) if attributes and same_task else ({},):
+            self._go_to_anchors(state, anchors)
+            try:
+                crew.run(attempt)
+                problem = self._replay(crew, logs, tick, state["shown"])
+                break
+            except Objection:
+                raise
+            except Exception as error:  # an env that has strayed may reject the logged actions
+                crew.reopen()
+                problem = f"the replay of the running episodes failed ({type(error).__name__})"
+                losses = ["the envs' own state starts anew"] if attributes else []
+        if problem:
+            self.go_to(tick)
+            buffers.episode[:] = next_episodes
+            self.begin(crew)
+            losses.insert(0, f"{problem}, so it goes on from new episodes")
+        return ", and ".join(losses) or None
+
+    def _go_to_anchors(self, state: State, anchors: list[Anchor]) -> None:
+        buffers = self.buffers
+        for name, array in shown(buffers).items():
+            array[:] = state["shown"][name]  # a replay leaves the rows of absent agents as they are
+        buffers.began[:], buffers.reported[:] = state["began"], state["streams_reported"]
+        for anchor in anchors:
+            buffers.began[anchor.env_index] = anchor.tick
+            buffers.episode[anchor.env_index] = anchor.episode
+
+    def _replay(
+        self, crew: Crew, logs: list[list[Array]], tick: int, target: Mapping[str, Array]
+    ) -> str | None:
+        """Replays each env from the tick at which it `began`. Returns why not, if that fails."""
+        self.go_to(int(self.buffers.began.min()))
+        self.anchors = {}
+        if tick - self.tick > len(logs[0]):
+            return f"an episode is over {self.longest_replay:,} steps long, too long to replay"
+        self.take_in(crew.run("replay"))
+        while self.tick < tick:
+            for array, log in zip(self.buffers.actions, logs, strict=True):
+                array[:] = log[self.tick - tick]
+            self.go_to(self.tick + 1)
+            self.take_in(crew.run("replay"))
+        self.logs = [list(log) for log in logs]
+        for name, array in shown(self.buffers).items():
+            if not np.array_equal(array.astype(target[name].dtype), target[name]):
+                return "the env did not repeat its episodes from their seeds and actions"
+        return None
+
+
+def shown(buffers: StepBuffers) -> dict[str, Array]:
+    """What a replay must arrive at."""
+    names = (leaf.name("obs") for leaf in buffers.spaces.observations)
+    others = {"valid": buffers.valid, "score": buffers.score, "episode": buffers.episode}
+    return dict(zip(names, buffers.observations, strict=True)) | {MASK_KEY: buffers.mask} | others
