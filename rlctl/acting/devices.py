@@ -16,6 +16,7 @@ from rlctl.nets.model import Model
 # Past these sizes the arithmetic outweighs torch's overhead, and more threads pay.
 MANY_PIXELS = 4096
 MANY_WEIGHTS = 200_000
+MANY_ROWS = 1024
 # A gradient step's work is about its rows times the model's weights.
 WORK_FOR_THREADS = 2**24
 WORK_FOR_GPU = 2**27
@@ -64,8 +65,9 @@ def choose_threads(
     if threads != "auto":
         return threads
     weights = _count_weights(model)
-    heavy = _has_large_images(model) or weights > MANY_WEIGHTS or rows * weights >= WORK_FOR_THREADS
-    return cores if heavy and engine.device.type == "cpu" else 1
+    large_model = _has_large_images(model) or weights > MANY_WEIGHTS
+    large_step = rows >= MANY_ROWS or rows * weights >= WORK_FOR_THREADS
+    return cores if (large_model or large_step) and engine.device.type == "cpu" else 1
 
 
 def wants_bfloat16(model: Model, engine: Engine, precision: str) -> bool:
