@@ -10,7 +10,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-steps: 100_000 # transitions in all, over all envs and agents, rounded up to a whole iteration
+steps: auto # transitions in all, over all envs and agents, rounded up to a whole iteration
 seed: 0 # of the weights, the action noise and the envs' episodes
 device: auto # cpu, cuda or cuda:N; auto takes a GPU only for convolutions
 threads: auto # torch's threads; auto is 1 for small networks and all cores for large ones
@@ -26,6 +26,7 @@ env:
   num_envs: 16 # envs that are stepped together
   workers: 0 # processes that step envs beside the trainer, or auto for one per further core
   backend: gymnasium # envpool is faster on the envs that it has, but cannot resume exactly
+  stagger: auto
   rebuild: auto # make a new env object for each episode; auto does so for the Box2D envs whose episodes otherwise do not repeat
   max_steps: null # a time limit, in place of the registered one
   stack: null # observations seen at once; null is 1, or 4 on Atari
@@ -48,6 +49,8 @@ network:
   critic_activation: null # the critic's, if it differs
   memory: 0 # LSTM units
   shared: auto # one body for actor and critic; auto shares convolutions under PPO
+  critic_only: auto # observation entries that the actor never sees; auto takes those named critic or privileged_state
+  central_critic: false # the critic also sees a PettingZoo env's state()
   precision: auto # of convolutions in training: float32 or bfloat16; auto is bfloat16 where it is fast
 
 algo:

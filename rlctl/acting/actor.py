@@ -24,8 +24,13 @@ class PolicyInputs(NamedTuple):
     state: RecurrentState | None
 
 
-def fetch(array: Array, device: torch.device) -> Tensor:
-    return torch.from_numpy(array).to(device, non_blocking=True)
+def as_tensor(array: Array | Tensor) -> Tensor:
+    """One of the step buffers as a tensor on the same memory."""
+    return array if isinstance(array, Tensor) else torch.from_numpy(array)
+
+
+def fetch(array: Array | Tensor, device: torch.device) -> Tensor:
+    return as_tensor(array).to(device, non_blocking=True)
 
 
 def read_inputs(buffers: StepBuffers, memory: Tensor) -> PolicyInputs:
@@ -46,7 +51,7 @@ def read_inputs(buffers: StepBuffers, memory: Tensor) -> PolicyInputs:
 
 def write_actions(buffers: StepBuffers, actions: Sequence[Tensor]) -> None:
     for array, action in zip(buffers.actions, actions, strict=True):
-        torch.from_numpy(array).copy_(action, non_blocking=True)
+        as_tensor(array).copy_(action, non_blocking=True)
 
 
 def noise_generator(seed: int | None) -> np.random.Generator:

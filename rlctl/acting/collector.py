@@ -1,6 +1,6 @@
 """Fills a rollout: one captured call and one step of the envs for each row."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -9,13 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rlctl.acting.actor import fetch, read_inputs, write_actions
+from rlctl.acting.actor import as_tensor, fetch, read_inputs, write_actions
 from rlctl.algos.rollout import Rollout
 from rlctl.engine import Engine
 from rlctl.envs.protocol import EnvBatch, Episode
 from rlctl.nets.body import RecurrentState
 from rlctl.nets.distributions import Action, Noise, draw_noise
 from rlctl.nets.model import Model
+
+# Time limits are valued a part of the slots at a time, since staggered ones come a few at once.
+PARTS, SMALLEST_PART = 16, 16
 
 
 class Collector:
@@ -33,29 +36,36 @@ class Collector:
         self.env_seconds = 0.0
         self.steps_taken = 0  # in the rollout under way
         self.buffers = envs.buffers
-        engine.pin(self.buffers.block)
+        if self.buffers.device is None:
+            engine.pin(self.buffers.block)
         self.act = engine.capture_reply(self._act)
         self.rewind = engine.capture(self._rewind)
         self.value_final_observations = None
+        part = min(rollout.slots, max(SMALLEST_PART, rollout.slots // PARTS))
+        self.truncated_slots = torch.zeros(part, dtype=torch.int64, device=device)
         if rollout.final_values is not None:
             self.value_final_observations = engine.capture(self._value_final_observations)
 
-    def collect(self, generator: np.random.Generator) -> list[Episode]:
-        """Fills the rollout, and returns the episodes that ended in it."""
-        rollout, envs = self.rollout, self.envs
+    def collect(self, generator: np.random.Generator) -> list[Collection[Episode]]:
+        """Fills the rollout, and returns the episodes that ended in it, step by step."""
+        rollout, envs, part = self.rollout, self.envs, len(self.truncated_slots)
         fresh = draw_noise(generator, self.model.spaces, rollout.horizon + 1, rollout.slots)
         for buffer, drawn in zip(self.noise, fresh, strict=True):
             buffer.copy_(torch.from_numpy(drawn))
-        finished: list[Episode] = []
+        finished = []
         for step in range(rollout.horizon):
             self.steps_taken = step
             self.act()
             started = perf_counter()
             envs.send()
-            finished += envs.receive()
+            if ended := envs.receive():
+                finished.append(ended)
             self.env_seconds += perf_counter() - started
             if self.value_final_observations and self.buffers.truncated.any():
-                self.value_final_observations()
+                for slots in as_tensor(self.buffers.truncated).nonzero()[:, 0].split(part):
+                    self.truncated_slots[:] = slots[0]
+                    self.truncated_slots[: len(slots)] = slots
+                    self.value_final_observations()
         self.act()  # only for its values
         self.rewind()
         return finished
@@ -108,14 +118,19 @@ class Collector:
 
     @torch.no_grad()
     def _value_final_observations(self) -> None:
-        """Files the values to bootstrap from at time limits, with the ended episodes' memory."""
+        """Files the values to bootstrap from in `truncated_slots`, with their episodes' memory."""
         assert self.rollout.final_values is not None
-        model, state = self.model, None
-        observations = [fetch(each, self.time.device) for each in self.buffers.final_observations]
+        model, slots, state = self.model, self.truncated_slots, None
+        observations = [
+            fetch(each, slots.device).index_select(0, slots)
+            for each in self.buffers.final_observations
+        ]
         if model.memory_size:
-            state = RecurrentState(self.memory, torch.zeros_like(self.rollout.first[:1]))
+            goes_on = torch.zeros(1, len(slots), dtype=torch.bool, device=slots.device)
+            state = RecurrentState(self.memory.index_select(0, slots), goes_on)
         values = model.popart.to_raw(model.forward(observations, None, state).values)
-        self.rollout.final_values.index_copy_(0, self.time, values[None])
+        rows = self.time * self.rollout.slots + slots
+        self.rollout.final_values.flatten(0, 1).index_copy_(0, rows, values)
 
     def _rewind(self) -> None:
         """Undoes the last row's step of memory, since the next rollout reads that row again."""

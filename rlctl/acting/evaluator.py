@@ -19,7 +19,7 @@ from rlctl.envs.findings import Findings
 from rlctl.envs.opening import open_envs
 from rlctl.envs.protocol import EnvBatch, Episode
 from rlctl.envs.settings import EnvSettings
-from rlctl.envs.surroundings import own_global_generators
+from rlctl.envs.surroundings import own_global_generators, seed_global_generators
 from rlctl.envs.values import EnvMistake
 from rlctl.errors import RlctlError
 from rlctl.nets.model import Model
@@ -72,16 +72,17 @@ def episode_index(buffers: StepBuffers, episode: Episode) -> int:
 class Fingerprints:
     """Keeps a checksum of all that each slot sees in its episode."""
 
-    def __init__(self, buffers: StepBuffers) -> None:
-        self.buffers, self.running = buffers, [0] * buffers.slots
+    def __init__(self, buffers: StepBuffers, episodes: int) -> None:
+        slots = min(buffers.num_envs, episodes) * buffers.spaces.agents  # the others' do not count
+        self.buffers, self.running = buffers, [0] * slots
         self.rows = [
             (slot, array[slot : slot + 1].data)
             for array in buffers.observations
-            for slot in range(buffers.slots)
+            for slot in range(slots)
         ]
 
     def take_in(self) -> None:
-        running, valid = self.running, self.buffers.valid.tolist()
+        running, valid = self.running, self.buffers.valid[: len(self.running)].tolist()
         for slot, row in self.rows:
             if valid[slot]:
                 running[slot] = zlib.crc32(row, running[slot])
@@ -105,35 +106,35 @@ class Evaluator:
     ) -> None:
         self.model, self.plan, self.engine = model, plan, engine
         self.name, self.count = settings.id, plan.episodes or 0
-        num_envs = findings.num_envs or min(settings.num_envs, BATCH, self.count)
+        num_envs = min(settings.num_envs, self.count)
+        if not findings.is_simulator:
+            num_envs = findings.num_envs or min(num_envs, BATCH)
         with own_global_generators():
+            seed_global_generators(plan.seed)
             self.envs = open_envs(replace(settings, num_envs=num_envs), findings, plan, cores)
-        rows = max(BATCH, num_envs) * findings.spaces.agents
+        rows = max(BATCH, self.envs.buffers.num_envs) * findings.spaces.agents
         self.memory = torch.zeros(rows, model.actor_memory, device=engine.device)
         engine.pin(self.envs.buffers.block)
         self.actors: dict[Mode, Actor] = {}
 
     def run(self, mode: Mode, watchers: Sequence[Watcher] = ()) -> Evaluation:
-        buffers, fingerprints = self.envs.buffers, Fingerprints(self.envs.buffers)
+        buffers, fingerprints = self.envs.buffers, Fingerprints(self.envs.buffers, self.count)
         played: dict[int, list[Episode]] = defaultdict(list)
         seen: dict[int, list[tuple[int, float]]] = defaultdict(list)
         lengths: dict[int, int] = {}
         began = np.zeros_like(buffers.began)  # as it was before the step, which may begin another
         with own_global_generators():
             for ended in self._steps(self._actor(mode)):
-                wanted = []
                 for episode in ended:
-                    index, fingerprint = episode_index(buffers, episode), fingerprints.pop(episode)
-                    if index < self.count:  # an env that has played its share may play on
-                        wanted.append(episode)
-                        played[index].append(episode)
-                        seen[index].append(fingerprint)
-                        # An agent's own length falls short if it joined late or had to wait.
-                        lengths[index] = int(buffers.tick[0] - began[index % buffers.num_envs])
+                    index = episode_index(buffers, episode)
+                    played[index].append(episode)
+                    seen[index].append(fingerprints.pop(episode))
+                    # An agent's own length falls short if it joined late or had to wait.
+                    lengths[index] = int(buffers.tick[0] - began[index % buffers.num_envs])
                 began[:] = buffers.began
                 fingerprints.take_in()
                 for watch in watchers:
-                    watch(self.envs, wanted)
+                    watch(self.envs, ended)
         episodes = [played[index] for index in sorted(played)]
         return Evaluation(
             returns=[sum(e.score for e in each) / len({e.slot for e in each}) for each in episodes],
@@ -162,11 +163,11 @@ class Evaluator:
             envs.start_over()
             envs.begin()
             yield []
-            while np.count_nonzero(buffers.episode < shares):
+            while np.count_nonzero(buffers.episode[: self.count] < shares[: self.count]):
                 actor.act()
                 steps += 1
                 envs.send()
-                yield envs.receive()
+                yield list(envs.receive())
         except EnvMistake as mistake:
             raise RlctlError(
                 f"{self.name}, at step {steps:,} of an evaluation: {mistake}."

@@ -32,7 +32,7 @@ from rlctl.storage.env_files import describe_edits, with_folder
 
 MOST_EPISODES = 1_000_000
 LARGEST_SEED = 2**62
-TRAINING_ONLY = ("env.streams", "env.heuristic", "env.backend")
+TRAINING_ONLY = ("env.streams", "env.heuristic", "env.backend", "env.stagger")
 
 
 class Conditions(Plain, frozen=True):
@@ -71,12 +71,14 @@ def evaluate_saved(
         settings = replace(conditions.env, factory=factory)
         engine, cores = choose_engine(model, conditions.device, conditions.engine), machine.cores()
         plan = EpisodePlan(seed, episodes, render=bool(video), records=bool(record))
-        recorder = Recorder()
+        recorder = Recorder(episodes)
         watchers = [*watchers, recorder] if record else list(watchers)
         video = video and video.absolute()  # the env may work in another folder
         stack.enter_context(running_env_code(settings))
         evaluates = checkpoint.config["eval"].get("every") != 0
-        findings = probe(settings, evaluates=evaluates, render=bool(video))
+        # A simulator that takes `num_envs` needs no more than there are episodes.
+        settings = replace(settings, num_envs=min(settings.num_envs, episodes))
+        findings = probe(settings, evaluates=evaluates, render=bool(video), seed=seed)
         stack.enter_context(closing(findings))
         checkpoint.spaces.check_same(findings.spaces, "training")
         for notice in filter(None, [findings.choice, describe_edits(checkpoint, settings)]):

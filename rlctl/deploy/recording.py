@@ -50,7 +50,9 @@ class Track:
 class Recorder:
     """A watcher that keeps each agent's steps. The file's format is in docs/deploying.md."""
 
-    def __init__(self) -> None:
+    def __init__(self, count: int) -> None:
+        """`count` is the evaluation's number of episodes. A simulator may play more."""
+        self.count = count
         self.tracks: dict[int, Track] = {}
         self.episodes: list[dict[str, Array]] = []
 
@@ -66,7 +68,7 @@ class Recorder:
             columns["agent"] = np.full(episode.length, episode.slot % buffers.spaces.agents)
             if episode.length:  # an agent may never have had a turn
                 self.episodes.append(columns)
-        for slot in np.flatnonzero(buffers.first).tolist():
+        for slot in np.flatnonzero(buffers.first[: self.count * buffers.spaces.agents]).tolist():
             self.tracks[slot] = Track()
         for slot, track in self.tracks.items():
             track.is_acting = buffers.valid[slot]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from rlctl.envs.spaces import Spaces
+from rlctl.envs.spaces import Array, Leaf, Spaces
 
 ALIGNMENT = 64  # bytes in a cache line
 Layout = dict[str, tuple[str, tuple[int, ...]]]  # each array's dtype and shape
@@ -28,6 +28,8 @@ class StepBuffers:
     `observations`.
     """
 
+    device: Any = None  # the torch device of buffers that are not NumPy's
+
     def __init__(
         self,
         spaces: Spaces,
@@ -39,9 +41,9 @@ class StepBuffers:
         layout = _layout(spaces, num_envs, streams)
         spans, size = _spans(layout)
         self.allocation = allocate(size)
-        self.block = np.frombuffer(self.allocation, np.uint8)
+        self.block = self._view(self.allocation, "uint8")
         arrays = {
-            name: self.block[spans[name]].view(dtype).reshape(shape)
+            name: self._view(self.block[spans[name]], dtype).reshape(shape)
             for name, (dtype, shape) in layout.items()
         }
 
@@ -67,18 +69,21 @@ class StepBuffers:
 
         # Views over neighbouring arrays, so that one call clears or checks them all.
         self.events = self.block[spans["reward"].start : spans["first"].stop]
-        self._floats = [self.block[: spans["reward"].stop].view(np.float32)]
-        self._floats += [each.ravel() for each in self.observations if each.dtype == np.float64]
-        self._discrete = [
-            (
-                leaf,
-                array.reshape(self.slots, -1),
-                np.array(leaf.low, int),
-                np.array(leaf.choices, np.uint64),
-            )
-            for leaf, array in zip(spaces.observations, self.observations, strict=True)
-            if leaf.discrete
-        ]
+        self._floats = [self._view(self.block[: spans["reward"].stop], "float32")]
+        self._discrete = []
+        for leaf, array in zip(spaces.observations, self.observations, strict=True):
+            if leaf.stored_dtype == "float64":
+                self._floats.append(array.ravel())
+            elif leaf.discrete:
+                low, count = self._bounds(leaf)
+                self._discrete.append((leaf, array.reshape(self.slots, -1), low, count))
+
+    def _view(self, memory: Any, dtype: str) -> Array:
+        return np.frombuffer(memory, dtype)
+
+    def _bounds(self, leaf: Leaf) -> tuple[Array, Array]:
+        """A discrete entry's least values, and how many there are."""
+        return np.array(leaf.low, int), np.array(leaf.choices, np.uint64)
 
     def fault(self, streams: Sequence[str] = ("reward",)) -> Fault | None:
         """The first number that is NaN, infinite or not a value of its discrete space."""

@@ -5,7 +5,7 @@ import reprlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import gymnasium
+import numpy as np
 
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.simulator import Simulator
@@ -19,8 +19,7 @@ LIBRARIES = ("gymnasium.", "gym.", "stable_baselines3.")
 def check_env(layers: Sequence[Any], name: str) -> None:
     """`layers` are the env's wrappers, outermost first, and then the env itself."""
     env = layers[0]
-    for layer in layers:
-        _check_not_normalising(layer, name)
+    check_not_normalising(layers, name)
     if inspect.isclass(env) or (callable(env) and not hasattr(env, "reset")):
         kind = "a class" if inspect.isclass(env) else "a function"
         raise UsageError(
@@ -44,8 +43,6 @@ def check_env(layers: Sequence[Any], name: str) -> None:
     for needed in ("reset", "step", "close", "observation_space", "action_space"):
         if not hasattr(env, needed):
             raise UsageError(f"{name} is not a Gymnasium or PettingZoo env: it has no {needed}.")
-    if isinstance(env, gymnasium.vector.VectorEnv):
-        raise UsageError(f"{name} is a vector env. Name a single env, and set env.num_envs.")
     takes = inspect.signature(getattr(env, "unwrapped", env).reset).parameters.values()
     seedable = any(each.name == "seed" or each.kind == each.VAR_KEYWORD for each in takes)
     if not seedable or type(env.action_space).__module__.startswith("gym."):
@@ -56,9 +53,13 @@ def check_simulator(simulator: Simulator, settings: EnvSettings) -> None:
     for needed in ("num_envs", "observation_space", "action_space"):
         if not hasattr(simulator, needed):
             raise UsageError(f"{settings.id} is a Simulator, and must set self.{needed}.")
-    refused = [*settings.for_single_envs, *(["env.max_steps"] if settings.max_steps else [])]
-    if refused:
-        raise UsageError(f"{settings.id} is a Simulator, which cannot take {refused[0]}.")
+    if refused := settings.for_single_envs:
+        raise UsageError(f"{settings.id} is a batched env, which cannot take {refused[0]}.")
+    if settings.max_steps not in (None, simulator.time_limit) and not simulator.can_restart:
+        raise UsageError(
+            f"{settings.id} cannot reset only some of its envs, which env.max_steps needs. Set its "
+            "own time limit, as through env.kwargs."
+        )
 
 
 def check_reset(outcome: Any, name: str) -> None:
@@ -78,6 +79,8 @@ def check_step(outcome: Any, name: str) -> None:
         raise UsageError(f"{name}: step returns None. Does it lack a return statement?")
     if len(outcome) != 5:
         raise old_api(name)
+    if np.size(outcome[1]) > 1:
+        raise UsageError(f"{name}: the reward must be one number, not {reprlib.repr(outcome[1])}.")
     if not isinstance(outcome[4], Mapping):
         raise UsageError(f"{name}: step must return a dict as its info, if only {{}}.")
 
@@ -90,8 +93,8 @@ def old_api(name: str) -> UsageError:
     )
 
 
-def _check_not_normalising(layer: Any, name: str) -> None:
-    for kind in type(layer).__mro__:
+def check_not_normalising(layers: Sequence[Any], name: str) -> None:
+    for kind in (kind for layer in layers for kind in type(layer).__mro__):
         if kind.__name__ in NORMALISERS and kind.__module__.startswith(LIBRARIES):
             raise UsageError(
                 f"{name} is wrapped in {kind.__name__}, whose running statistics would differ in "

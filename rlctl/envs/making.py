@@ -10,13 +10,15 @@ from types import ModuleType
 from typing import Any
 
 import gymnasium
-from gymnasium.envs.registration import load_env_creator
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rlctl import imports
 from rlctl.envs import contract
 from rlctl.envs.backends.atari.family import Atari
 from rlctl.envs.backends.atari.games import make_single
 from rlctl.envs.backends.atari.ids import names_atari_game
+from rlctl.envs.conventions.base import attribute
+from rlctl.envs.conventions.recognising import adapted, convention_of
 from rlctl.envs.factory import is_importable
 from rlctl.envs.family import Family
 from rlctl.envs.settings import EnvSettings
@@ -30,27 +32,45 @@ INNER_ENVS = ("env", "aec_env", "venv")
 def make_env(settings: EnvSettings, *, render: bool = False) -> Any:
     settings = copy.deepcopy(settings)  # an env may change a list that it is given
     kwargs = settings.kwargs | ({"render_mode": "rgb_array"} if render else {})
-    if factory := _factory(settings):
+    if settings.backend == "vector":
+        env = _make_vector(settings, kwargs)
+    elif factory := _factory(settings):
         env = _make_by_factory(factory, settings, kwargs)
     elif names_atari_game(settings.id):
         ale = imports.require("ale_py", extra="atari", purpose=settings.id)
         with _blaming("env.kwargs", ale.AtariEnv, (), kwargs | {"game": settings.id}):
             env = make_single(settings, kwargs)
     else:
-        env = _make_registered(settings.id.rpartition(":")[2], kwargs, settings.max_steps)
-    if isinstance(env, Simulator):
-        contract.check_simulator(env, settings)
-        return env
-    for wrapper, arguments in settings.wrapper_calls:
-        reference = f"gymnasium.wrappers:{wrapper}" if wrapper.isidentifier() else wrapper
-        env = _wrapped(env, imports.load(reference), arguments)
+        env = _make_registered(settings, kwargs)
     try:
-        contract.check_env(layers(env), settings.id)
+        return _finished(env, settings)
     except UsageError:
         with suppress(Exception):  # it may have started a simulator, or not be an env at all
             if not settings.is_one_object:
                 env.close()
         raise
+
+
+def _finished(env: Any, settings: EnvSettings) -> Any:
+    """The env in its wrappers, and checked. A batched one comes back as a `Simulator`."""
+    if isinstance(env, Simulator):
+        if settings.wrappers:
+            raise UsageError(f"{settings.id} is a Simulator, which cannot take env.wrappers.")
+        contract.check_simulator(env, settings)
+        return env
+    is_batched = convention_of(env, settings.id) is not None
+    library = "gymnasium.wrappers.vector" if is_batched else "gymnasium.wrappers"
+    for wrapper, arguments in settings.wrapper_calls:
+        reference = f"{library}:{wrapper}" if wrapper.isidentifier() else wrapper
+        env = _wrapped(env, imports.load(reference), arguments)
+    if convention := convention_of(env, settings.id):
+        sub_envs = attribute(env, "envs")
+        inside = layers(sub_envs[0]) if isinstance(sub_envs, list) and sub_envs else []
+        contract.check_not_normalising([*layers(env), *inside], settings.id)
+        env = adapted(env, convention, settings.id)
+        contract.check_simulator(env, settings)
+    else:
+        contract.check_env(layers(env), settings.id)
     return env
 
 
@@ -74,14 +94,30 @@ def _make_by_factory(factory: Any, settings: EnvSettings, kwargs: dict[str, Any]
         if settings.kwargs:
             raise UsageError(f"{settings.id} is made already, so env.kwargs cannot reach it.")
         kwargs = {}  # it draws if it was made to
-    is_simulator = inspect.isclass(factory) and issubclass(factory, Simulator)
-    if is_simulator and "num_envs" in inspect.signature(factory).parameters:
-        kwargs = {"num_envs": settings.num_envs} | kwargs
-    with _blaming("env.kwargs", factory, (), kwargs):
+    with _blaming("env.kwargs", factory, (), kwargs := _size(factory, settings) | kwargs):
         env = factory(**_with_tuples(factory, kwargs))
-    if settings.max_steps and settings.wrappers and isinstance(env, gymnasium.Env):
+    is_single = isinstance(env, gymnasium.Env) and not convention_of(env, settings.id)
+    if settings.max_steps and settings.wrappers and is_single:
         return gymnasium.wrappers.TimeLimit(env, settings.max_steps)  # some wrappers read it
     return env
+
+
+def _size(factory: Any, settings: EnvSettings) -> dict[str, int]:
+    """`num_envs` as an argument, for a factory that has that parameter and leaves it open."""
+    try:
+        parameters = inspect.signature(factory).parameters
+    except ValueError:  # a class of compiled code may have no signature
+        return {}
+    is_open = "num_envs" in parameters and "num_envs" not in getattr(factory, "keywords", {})
+    return {"num_envs": settings.num_envs} if is_open else {}
+
+
+def is_resizable(settings: EnvSettings) -> bool:
+    """Whether a batched env is made with as many envs as `settings` asks for."""
+    if settings.backend != "gymnasium":
+        return True
+    factory = _factory(settings) or _entry_point(_spec(settings))
+    return "num_envs" not in settings.kwargs and bool(_size(factory, settings))
 
 
 def family_of(settings: EnvSettings) -> Family:
@@ -127,7 +163,8 @@ def _is_registered(name: str) -> bool:
     return not name.isidentifier() or any(s.name == name for s in gymnasium.registry.values())
 
 
-def _make_registered(name: str, kwargs: dict[str, Any], max_steps: int | None) -> Any:
+def _spec(settings: EnvSettings) -> EnvSpec:
+    name = settings.id.rpartition(":")[2]
     if name.endswith(".py"):
         raise UsageError(f"Name the env's class or factory too: env={name}:MyEnv")
     versions = [spec for spec in gymnasium.registry.values() if spec.name == name]
@@ -135,19 +172,50 @@ def _make_registered(name: str, kwargs: dict[str, Any], max_steps: int | None) -
     if spec is None:
         raise UsageError(
             f"There is no env or preset called {name}. {suggestion(name, gymnasium.registry)} "
-            "Your own env goes as file.py:Name, and a package's as module:Id-v0."
+            "Your own env goes as file.py:Name, a package's as module:Id-v0, and EnvPool's with "
+            "env.backend=envpool."
         )
+    return spec
+
+
+def _entry_point(spec: EnvSpec, *, vector: bool = False) -> Any:
+    entry = spec.vector_entry_point if vector else spec.entry_point
+    if entry is None:
+        lacking, other = ("a vector", "gymnasium") if vector else ("a single", "vector")
+        raise UsageError(
+            f"{spec.id} has no entry point for {lacking} env. Use env.backend={other}."
+        )
+    return load_env_creator(entry) if isinstance(entry, str) else entry
+
+
+def _make_registered(settings: EnvSettings, kwargs: dict[str, Any]) -> Any:
+    spec, name = _spec(settings), settings.id.rpartition(":")[2]
     bare = replace(spec, order_enforce=False, disable_env_checker=True)  # both slow every step
     try:
-        limit: dict[str, Any] = {"max_episode_steps": max_steps} if max_steps else {}
-        entry = spec.entry_point
-        factory = load_env_creator(entry) if isinstance(entry, str) else entry
-        with _blaming("env.kwargs", factory, (), spec.kwargs | kwargs):
-            return gymnasium.make(bare, **_with_tuples(factory, kwargs) | limit)
+        limit = {"max_episode_steps": settings.max_steps} if settings.max_steps else {}
+        factory = _entry_point(spec)
+        size = {} if "num_envs" in spec.kwargs else _size(factory, settings)
+        arguments: dict[str, Any] = size | _with_tuples(factory, kwargs) | limit
+        with _blaming("env.kwargs", factory, (), spec.kwargs | size | kwargs):
+            return gymnasium.make(bare, **arguments)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         if family := re.match(r"gymnasium\.envs\.(box2d|mujoco)", str(spec.entry_point)):
             raise imports.missing_extra(name, family[1]) from None
         raise UsageError(f"{name} cannot be made: {error}") from None
+
+
+def _make_vector(settings: EnvSettings, kwargs: dict[str, Any]) -> Any:
+    if _factory(settings) or settings.is_atari:
+        raise UsageError(
+            f"env.backend=vector is for a Gymnasium id's own vector env, and {settings.id} needs "
+            "none. Leave env.backend out."
+        )
+    spec = _spec(settings)
+    factory = _entry_point(spec, vector=True)
+    limit = {"max_episode_steps": settings.max_steps} if settings.max_steps else {}
+    arguments: dict[str, Any] = {"num_envs": settings.num_envs} | kwargs | limit
+    with _blaming("env.kwargs", factory, (), spec.kwargs | arguments):
+        return gymnasium.make_vec(spec, vectorization_mode="vector_entry_point", **arguments)
 
 
 def _wrapped(env: Any, wrap: Any, arguments: dict[str, Any]) -> Any:

@@ -1,5 +1,7 @@
 """Opens a batch of envs on the back end that suits them."""
 
+from typing import Any
+
 from rlctl.envs.backends.atari.games import can_thread
 from rlctl.envs.backends.atari.threaded import ThreadedAtari
 from rlctl.envs.backends.batched import BatchedEnvs
@@ -10,22 +12,35 @@ from rlctl.envs.findings import Findings
 from rlctl.envs.making import family_of, make_env
 from rlctl.envs.protocol import EnvBatch
 from rlctl.envs.settings import EnvSettings
+from rlctl.errors import UsageError
 
-THREADED_SPEED = 8  # about how many times faster than single envs
+BATCH_SPEED = 8  # about how many times faster a step is in a large batch than in an evaluation's
 
 
-def open_envs(settings: EnvSettings, findings: Findings, plan: EpisodePlan, cores: int) -> EnvBatch:
+def open_envs(
+    settings: EnvSettings, findings: Findings, plan: EpisodePlan, cores: int, device: Any = None
+) -> EnvBatch:
+    """A simulator's arrays are kept on the torch `device`, if one is given."""
     family, spaces = family_of(settings), findings.spaces
-    if findings.is_simulator:
-        if findings.instance:
-            return BatchedEnvs(findings.instance.env, spaces, plan, family, borrowed=True)
-        return BatchedEnvs(make_env(settings, render=plan.render), spaces, plan, family)
     # Evaluation needs a seed for each episode, which only single envs take.
-    threaded = None if plan.episodes else threaded_simulator(settings)
-    if threaded is None:
+    uses_single_envs = bool(plan.episodes) or not threaded_simulator(settings)
+    if not findings.is_simulator and uses_single_envs:
         return SingleEnvs(settings, findings, plan, cores)
-    envs = BatchedEnvs(threaded(settings, spaces, cores), spaces, plan, family)
-    envs.evaluation_slowness = THREADED_SPEED
+    borrowed = findings.instance is not None
+    if findings.instance:
+        simulator = findings.instance.env
+    elif settings.backend == "envpool":
+        if spaces.mask and not findings.is_simulator:
+            raise UsageError(
+                "env.backend=envpool does not take this env's masks. Use env.backend=gymnasium."
+            )
+        simulator = EnvPool(settings, spaces, cores, plan.render)
+    elif findings.is_simulator:
+        simulator = make_env(settings, render=plan.render)
+    else:
+        simulator = ThreadedAtari(settings, spaces, cores)
+    envs = BatchedEnvs(simulator, spaces, plan, family, borrowed=borrowed, device=device)
+    envs.evaluation_slowness = BATCH_SPEED
     return envs
 
 

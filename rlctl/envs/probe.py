@@ -1,8 +1,7 @@
 """Tries an env before a run, to learn its spaces and behaviour and to refuse what cannot work."""
 
-import re
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace as replace_field
 from typing import Any
 
@@ -11,25 +10,39 @@ from msgspec.structs import replace
 from rlctl import imports
 from rlctl.envs import contract
 from rlctl.envs.backends.agent import mask_method
+from rlctl.envs.backends.envpool import EnvPool, has_twin
 from rlctl.envs.behaviour import examine
 from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.conventions.base import attribute
+from rlctl.envs.conventions.recognising import unrecognised
 from rlctl.envs.findings import Findings
 from rlctl.envs.instance import Instance
 from rlctl.envs.making import family_of, is_pettingzoo
 from rlctl.envs.settings import EnvSettings
-from rlctl.envs.simulator import Simulator, Step
-from rlctl.envs.spaces import MASK_KEY, Spaces, describe
-from rlctl.envs.surroundings import own_global_generators
+from rlctl.envs.simulator import Simulator
+from rlctl.envs.simulator_check import examine_simulator, simulator_spaces
+from rlctl.envs.spaces import MASK_KEY, Spaces, describe, shared_name
+from rlctl.envs.surroundings import own_global_generators, seed_global_generators
 from rlctl.envs.values import EnvMistake
 from rlctl.envs.view import View
 from rlctl.errors import UsageError
 
 
-def probe(settings: EnvSettings, *, evaluates: bool = True, render: bool = False) -> Findings:
-    """The caller closes the findings, which may hold the env that was tried."""
+def probe(
+    settings: EnvSettings, *, evaluates: bool = True, render: bool = False, seed: int = 0
+) -> Findings:
+    """The caller closes the findings, which may hold the env that was tried.
+
+    A simulator is always kept, since making one can take minutes. Its constructor's draws from the
+    global generators follow from `seed`.
+    """
     if settings.heuristic:
         imports.load(settings.heuristic)
+    if settings.backend == "envpool" and not has_twin(settings):
+        with closing(EnvPool(replace(settings, num_envs=1), None, cores=1)) as pool:
+            return Findings(simulator_spaces(pool, settings), is_simulator=True)
     with own_global_generators(), ExitStack() as stack:
+        seed_global_generators(seed)
         try:
             instance = Instance(settings, render=render)
         except ModuleNotFoundError as error:
@@ -38,46 +51,30 @@ def probe(settings: EnvSettings, *, evaluates: bool = True, render: bool = False
             raise
         stack.callback(instance.close)
         if isinstance(instance.env, Simulator):
-            findings = _simulator_findings(instance.env, settings)
+            findings = examine_simulator(instance, settings, evaluates=evaluates)
         else:
             findings = _single_findings(instance, settings, evaluates or settings.num_envs > 1)
-        # Only an env in this process can be filmed.
-        if findings.arrangement == "alone" or (findings.arrangement == "apart" and render):
-            if not findings.is_simulator:
-                instance.restore({}, first_seed=0)
-            stack.pop_all()
-            return replace_field(findings, instance=instance)
-        return findings
+            # Only an env in this process can be filmed.
+            if findings.arrangement not in (("alone", "apart") if render else ("alone",)):
+                return findings
+            instance.restore({}, first_seed=0)
+        stack.pop_all()
+        return replace_field(findings, instance=instance)
 
 
 def _single_findings(instance: Instance, settings: EnvSettings, needs_second: bool) -> Findings:
-    first = instance.reset(seed=0)
-    contract.check_reset(first, settings.id)
-    find_spaces = _pettingzoo_spaces if is_pettingzoo(instance.env) else _gymnasium_spaces
-    spaces = find_spaces(instance.env, settings, *first)
+    try:
+        first = instance.reset(seed=0)
+        contract.check_reset(first, settings.id)
+        find_spaces = _pettingzoo_spaces if is_pettingzoo(instance.env) else _gymnasium_spaces
+        spaces = find_spaces(instance.env, settings, *first)
+    except UsageError:
+        if attribute(instance.env, "num_envs") not in (None, 1):
+            raise unrecognised(instance.env, settings.id) from None
+        raise
     if family_of(settings).is_known and not settings.wrappers:
         return Findings(spaces, repeats=True)
     return examine(settings, spaces, instance, second=needs_second)
-
-
-def _simulator_findings(simulator: Simulator, settings: EnvSettings) -> Findings:
-    """A simulator states how it behaves, so it is only reset, to see whether it has masks."""
-    spaces = describe(simulator.observation_space, simulator.action_space, 1, settings.drop)
-    first = simulator.reset(0)
-    if not isinstance(first, Step):
-        raise UsageError(f"{settings.id}: a Simulator's reset must return a Step.")
-    spaces = replace(
-        spaces.with_roles(simulator.roles),
-        mask="info" if first.mask is not None and spaces.branches else None,
-        agents=simulator.agents,
-        policy=simulator.policy,
-        takes_turns=simulator.takes_turns,
-        resets_within_step=simulator.resets_within_step,
-    )
-    findings = Findings(spaces, num_envs=simulator.num_envs, is_simulator=True)
-    if simulator.exists_once or settings.is_one_object:
-        return replace_field(findings, arrangement="alone", obstacle="it exists only once")
-    return findings
 
 
 def _gymnasium_spaces(env: Any, settings: EnvSettings, observation: Any, info: Any) -> Spaces:
@@ -104,17 +101,11 @@ def _pettingzoo_spaces(env: Any, settings: EnvSettings, observations: Any, infos
                 f"One policy is shared by all agents, but for {agent}, {difference}. Pad them to "
                 "one space, as SuperSuit's pad_observations_v0 and pad_action_space_v0 do."
             )
-    spaces = replace(spaces, agents=len(agents), policy=_shared_name(agents))
+    spaces = replace(spaces, agents=len(agents), policy=shared_name(agents))
     for agent in list(env.agents)[:1]:
         _check_observation(spaces, observations[agent], settings.id)
         spaces = _with_mask(spaces, env, observations[agent], infos.get(agent, {}))
     return spaces
-
-
-def _shared_name(agents: list[Any]) -> str:
-    """The name of these agents' policy: `adversary` for `adversary_0` and `adversary_1`."""
-    stems = {re.sub(r"[\W_]*\d+$", "", str(agent)) for agent in agents}
-    return (stems.pop() if len(stems) == 1 else "") or "default"
 
 
 def _check_observation(spaces: Spaces, observation: Any, name: str) -> None:

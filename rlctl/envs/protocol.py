@@ -1,7 +1,7 @@
 """What training, evaluation, recording and video ask of a batch of envs, whatever steps them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rlctl.envs.buffers import StepBuffers
@@ -34,6 +34,7 @@ class EnvBatch(ABC):
 
     takes_advice = False  # from a heuristic
     could_use_workers = False
+    lacks_final_observations = False  # a time limit has come without them
     evaluation_slowness = 1  # how many times slower than these envs an evaluation's are stepped
 
     def __init__(
@@ -57,7 +58,7 @@ class EnvBatch(ABC):
         """Starts a step with the actions in the buffers, which must then be left alone."""
 
     @abstractmethod
-    def receive(self) -> list[Episode]:
+    def receive(self) -> Collection[Episode]:
         """Waits until that step is in the buffers, and returns the episodes that it ended."""
 
     @abstractmethod

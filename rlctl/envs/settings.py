@@ -24,7 +24,8 @@ class EnvSettings(Plain, frozen=True, omit_defaults=True):
     wrappers: list[str | dict[str, Any]]
     num_envs: Annotated[int, Meta(ge=1, le=65_536)]
     workers: Annotated[int, Meta(ge=0, le=1024)] | Literal["auto"]
-    backend: Literal["gymnasium", "envpool"]
+    backend: Literal["gymnasium", "vector", "envpool"]
+    stagger: bool | Literal["auto"]
     rebuild: bool | Literal["auto"]
     max_steps: Count | None
     stack: Annotated[int, Meta(ge=1, le=1024)] | None
@@ -64,9 +65,7 @@ class EnvSettings(Plain, frozen=True, omit_defaults=True):
     def for_single_envs(self) -> list[str]:
         """The settings in use that only single envs can follow."""
         in_use = {
-            "env.wrappers": self.wrappers,
             "env.heuristic": self.heuristic,
-            "env.streams": set(self.streams) - {"reward"},
             "env.stack": self.frames > 1,
             "env.action_repeat": self.repeats > 1,
         }

@@ -2,17 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import gymnasium
 
-from rlctl.envs.spaces import Role
+from rlctl.envs.spaces import Array, Role
 
 
 class Step(NamedTuple):
     """What a simulator shows. Each array has a row for each slot, and one value stands for all.
 
-    Slot `env * agents + agent` is one agent of one env. The arrays may be reused from step to step.
+    Slot `env * agents + agent` is one agent of one env. The arrays are NumPy's or torch's,
+    and may be reused from step to step.
     """
 
     observations: Any  # nested as the space is, with the slots as each array's first axis
@@ -25,6 +27,9 @@ class Step(NamedTuple):
     mask: Any = None  # [slots, choices of all branches], true where legal. Give it on reset too.
     waiting: Any = False  # it is not the slot's turn, so its next action will be ignored
     life_lost: Any = False  # learning sees a true end here, but the episode and its score go on
+    info: Any = MappingProxyType({})  # a dict of arrays, or a list with a dict for each slot
+    final_info: Any = None  # the same. Where an episode ended, it takes the place of `info`.
+    under_way: Any = False  # from a `reset` that could not start a new episode in this slot
 
 
 class Simulator(ABC):
@@ -46,6 +51,11 @@ class Simulator(ABC):
     # If so, the step that ends an episode shows the first observation of the next. If not, it shows
     # the last, and the following step ignores its action and only resets.
     resets_within_step = True
+    resets_itself = True  # if not, rlctl calls `restart` after the step that ends an episode
+    can_restart = False  # whether it has `restart`, which `env.max_steps` and staggering need
+    can_reset = True  # whether `reset` really starts new episodes
+    time_limit: int | None = None  # in steps, if it is known
+    device: Any = None  # the torch device on which it takes its actions; None for NumPy arrays
     exists_once = False  # if so, evaluation borrows this object, and training's episodes restart
 
     @abstractmethod
@@ -55,6 +65,14 @@ class Simulator(ABC):
     @abstractmethod
     def step(self, actions: Any) -> Step:
         """Takes an action for each slot, nested as the action space is, in its own units."""
+
+    def restart(self, envs: Array) -> Step:
+        """Starts a new episode where `envs` is true. Only those envs' rows of the result count."""
+        raise NotImplementedError
+
+    def age_episodes(self, steps: Array) -> bool:
+        """Counts `steps` as taken in each env, to bring its time limit on. False if it cannot."""
+        return False
 
     def render(self) -> Any:
         """An image of env 0, for `eval --video`, which passes `render_mode` to the constructor."""

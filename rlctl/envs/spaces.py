@@ -1,6 +1,7 @@
 """Converts Gymnasium's nested spaces to flat lists of leaves, and values between the two."""
 
 import math
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal, get_args
 
@@ -165,6 +166,12 @@ def describe(observation: Any, action: Any, stack: int, drop: Collection[str]) -
     return Spaces(
         tuple(leaf for leaf in seen if leaf.size), tuple(done), stack, None, 1, (*left_out,)
     )
+
+
+def shared_name(agents: Sequence[Any]) -> str:
+    """The name of these agents' policy: `adversary` for `adversary_0` and `adversary_1`."""
+    stems = {re.sub(r"[\W_]*\d+$", "", str(agent)) for agent in agents}
+    return (stems.pop() if len(stems) == 1 else "") or "default"
 
 
 def nest(leaves: Sequence[Leaf], values: Sequence[Any], depth: int = 0) -> Any:

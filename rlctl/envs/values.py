@@ -38,10 +38,7 @@ def as_numbers(value: Any, name: str) -> Array:
 def as_entry(value: Any, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
     """`value` as an observation entry. It is never broadcast, and only floats may be rounded."""
     array = as_numbers(value, name)
-    if not has_shape(array.shape, shape):
-        raise EnvMistake(
-            f"the env gave {name} the shape {array.shape}, but its observation_space says {shape}"
-        )
+    check_shape(array.shape, name, shape)
     if dtype.kind != "f" and not np.can_cast(array.dtype, dtype):
         with np.errstate(invalid="ignore"):
             changed = array.astype(dtype) != array
@@ -50,6 +47,13 @@ def as_entry(value: Any, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]
                 f"{name} holds {array[changed].flat[0]:g}, which its space's dtype, {dtype}, cannot"
             )
     return array.reshape(shape)
+
+
+def check_shape(shape: tuple[int, ...], name: str, expected: tuple[int, ...]) -> None:
+    if not has_shape(shape, expected):
+        raise EnvMistake(
+            f"the env gave {name} the shape {shape}, but its observation_space says {expected}"
+        )
 
 
 def has_shape(shape: tuple[int, ...], expected: tuple[int, ...]) -> bool:

@@ -24,6 +24,8 @@ class NetworkSettings(Plain, frozen=True):
     critic_activation: Activation | None
     memory: Annotated[int, Meta(ge=0, le=4096)]
     shared: bool | Literal["auto"]
+    critic_only: list[str] | Literal["auto"]
+    central_critic: bool
     precision: Literal["auto", "float32", "bfloat16"]
 
     @property

@@ -39,7 +39,8 @@ def run_line(run: Status, name: str) -> Text:
     if run.state == "finished":
         detail = f"return {rounded(run.score)} in {duration(run.row['seconds'])}"
     else:
-        detail = run.error or f"step {run.row.get('step', 0):,}/{run.config['steps']:,.0f}"
+        total = "" if run.config["steps"] == "auto" else f"/{run.config['steps']:,.0f}"
+        detail = run.error or f"step {run.row.get('step', 0):,}{total}"
     parts = filter(None, [name, label(run.swept), detail])
     return Text.assemble((f"{run.state:<8}", style), "  ", "  ".join(parts))
 

@@ -51,7 +51,7 @@ class Checkpoint(Plain, frozen=True):
     signature: str
     spaces: Spaces
     heads: Heads
-    resolved: dict[str, int | float]  # the numbers that took the place of `auto` settings
+    resolved: dict[str, int | float | bool]  # the values that took the place of `auto` settings
     sources: dict[str, str]  # digests of the env's files
     model: dict[str, np.ndarray]
     mode: Mode  # how the policy should act

@@ -15,7 +15,11 @@ STEPS: dict[int, Callable[[Data], Data]] = {1: format_1.upgrade}  # by the versi
 OLDEST, VERSION = min(STEPS), max(STEPS) + 1
 
 # The settings added since version 1, by section, with values that mean what runs did without them.
-ADDED_SETTINGS: dict[str, Data] = {"env": {"folder": None}, "eval": {"mode": "greedy"}}
+ADDED_SETTINGS: dict[str, Data] = {
+    "env": {"folder": None, "stagger": False},
+    "network": {"critic_only": "auto", "central_critic": False},  # saved weights keep their roles
+    "eval": {"mode": "greedy"},
+}
 
 
 def upgrade_checkpoint(data: Data) -> Data:

@@ -76,6 +76,8 @@ def _checked(changes: dict[str, Any], jobs: dict[int, Job], trusted: bool) -> di
 def _is_left(folder: SweepFolder, number: int, changes: dict[str, Any]) -> bool:
     run = read_status(folder.job(number).path)
     done, steps = run.row.get("step", 0), changes.get("steps", run.config["steps"])
+    if "auto" in (steps, run.config["steps"]):
+        return run.state != "finished"
     if steps < min(done, run.config["steps"]):
         raise UsageError(f"steps={steps} is a job's total, and job {number} has done {done:,}.")
     return run.state != "finished" or steps > done

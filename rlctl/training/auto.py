@@ -19,6 +19,8 @@ from rlctl.storage.checkpoint import Checkpoint
 from rlctl.training.settings import Settings
 
 ROLLOUT_SIZE = 2048  # transitions, for an action with few continuous components
+LEAST_BUDGET, STEPS_PER_SLOT = 100_000, 1000
+MANY_SLOTS = 64
 LEAST_HORIZON = 32
 LEAST_MINIBATCH, MINIBATCHES = 256, 16
 # A stored number is worked out again if a resume changes the setting that it rests on.
@@ -48,9 +50,9 @@ def resolve_numbers(
             resolved[key] = setting = stored.get(key, by_rule)
         return setting
 
-    steps = choose(
-        "algo.horizon", algo.horizon, horizon(slots, spaces.continuous_size, settings.steps)
-    )
+    budget = int(choose("steps", settings.steps, max(LEAST_BUDGET, STEPS_PER_SLOT * slots)))
+    choose("env.stagger", settings.env.stagger, slots >= MANY_SLOTS)
+    steps = choose("algo.horizon", algo.horizon, horizon(slots, spaces.continuous_size, budget))
     choose("algo.gamma", algo.gamma, largest_gamma(algo, spaces.continuous_size))
     if isinstance(algo, PpoSettings):
         choose("algo.minibatch", algo.minibatch, max(LEAST_MINIBATCH, steps * slots // MINIBATCHES))

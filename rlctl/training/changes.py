@@ -25,6 +25,7 @@ FIXED = (
     "checkpoint.path",
     "env.num_envs",
     "env.backend",
+    "env.stagger",
     "env.stack",
     "env.drop",
     "env.streams",
@@ -69,6 +70,8 @@ def resumed_settings(saved: Checkpoint, overrides: Mapping[str, Any], trusted: b
     if anchored(wanted.algo_name) != anchored(stored.algo_name):
         raise _refusal("algo.name", stored.algo_name)
     settings = resolve(config)
+    if settings.steps == "auto":
+        settings = replace(settings, steps=stored.steps)
     fixed = FIXED + tuple(f"algo.{key}" for key in settings.algo_settings().fixed)
     if stored.env.backend == settings.env.backend and threaded_simulator(
         stored.env
@@ -76,8 +79,10 @@ def resumed_settings(saved: Checkpoint, overrides: Mapping[str, Any], trusted: b
         fixed += ("env",)  # the change would move the envs to another back end
     if refused := differing(saved, settings, fixed):
         raise _refusal(*next(iter(refused.items())))
-    if settings.steps < saved.step and settings.steps != stored.steps:
-        raise UsageError(f"steps={settings.steps} is the run's total, and {saved.step:,} are done.")
+    if settings.budget < saved.step and settings.budget != stored.budget:
+        raise UsageError(
+            f"steps={settings.budget} is the run's total, and {saved.step:,} are done."
+        )
     on_gpu = settings.device.startswith("cuda")
     if on_gpu and "device" not in overrides and not torch.cuda.is_available():
         return replace(settings, device="auto")  # a GPU's run goes on where there is none
@@ -95,7 +100,8 @@ def describe_schedules(saved: Checkpoint, settings: Settings) -> str:
     """What a new total of steps does to the schedules."""
     stored = checked(saved.config, Settings)
     before, after = (
-        each.algo_settings().scheduled_values(saved.step, each.steps) for each in (stored, settings)
+        each.algo_settings().scheduled_values(saved.step, each.budget)
+        for each in (stored, settings)
     )
     jumps = [
         f"algo.{name} goes from {before[name]:.3g} to {after[name]:.3g}"
@@ -103,7 +109,7 @@ def describe_schedules(saved: Checkpoint, settings: Settings) -> str:
         if before[name] != after[name]
     ]
     now = f": {', '.join(jumps)}" if jumps else ""
-    return f"Schedules now span {settings.steps:,} steps in place of {stored.steps:,}{now}."
+    return f"Schedules now span {settings.budget:,} steps in place of {stored.budget:,}{now}."
 
 
 def _refusal(key: str, value: Any) -> UsageError:

@@ -1,12 +1,12 @@
 """Means over the recent whole episodes that the policy played by itself."""
 
-from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping
-from statistics import fmean
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
+import numpy as np
 
+from rlctl.envs.episode_table import EpisodeTable
 from rlctl.envs.protocol import Episode
 
 WINDOW = 30
@@ -15,30 +15,33 @@ MOST_INFO_KEYS = 64
 
 class EpisodeWindow:
     def __init__(self) -> None:
-        self.recent: deque[Episode] = deque(maxlen=WINDOW)
+        self.recent: Collection[Episode] = []
         self.count = self.longest = 0
         self.timed_out = False
         self.means: dict[str, Any] = {"episode_return": None, "episode_length": None, "episodes": 0}
 
-    def add(self, episodes: Iterable[Episode]) -> None:
-        own = [episode for episode in episodes if not episode.guided]
+    def add(self, parts: Sequence[Collection[Episode]]) -> None:
+        """Takes in the episodes of one iteration."""
+        if not any(parts):
+            return
+        own = EpisodeTable.joined(parts)
+        if own.columns["guided"].any():
+            own = own.select(~own.columns["guided"])
         if not own:
             return
-        # An iteration that ends more episodes than the window holds still counts them all.
-        self.recent = deque(self.recent, maxlen=max(WINDOW, len(own)))
-        self.recent.extend(own)
         self.count += len(own)
-        self.longest = max(self.longest, *(episode.length for episode in own))
-        self.timed_out |= not all(episode.terminated for episode in own)
-        infos = defaultdict(list)
-        for episode in self.recent:
-            for key, value in episode.info.items():
-                infos[f"info/{key}"].append(value)
+        self.longest = max(self.longest, int(own.columns["length"].max()))
+        self.timed_out |= not own.columns["terminated"].all()
+        # An iteration that ends more episodes than the window holds still counts them all.
+        counted = EpisodeTable.joined([self.recent, own]).last(max(WINDOW, len(own)))
+        self.recent = counted.last(WINDOW)
+        figures = {key: column[~np.isnan(column)] for key, column in sorted(counted.info.items())}
+        keys = [key for key in figures if len(figures[key])][:MOST_INFO_KEYS]
         self.means = {
-            "episode_return": fmean([episode.score for episode in self.recent]),
-            "episode_length": fmean([episode.length for episode in self.recent]),
+            "episode_return": float(counted.columns["score"].mean()),
+            "episode_length": float(counted.columns["length"].mean()),
             "episodes": self.count,
-        } | {key: fmean(infos[key]) for key in sorted(infos)[:MOST_INFO_KEYS]}
+        } | {f"info/{key}": float(figures[key].mean()) for key in keys}
 
     @property
     def time_limit(self) -> int | None:
@@ -51,6 +54,7 @@ class EpisodeWindow:
     def state_dict(self) -> dict[str, Any]:
         return {
             "recent": [episode._asdict() for episode in self.recent],
+            "means": self.means,
             "count": self.count,
             "longest": self.longest,
             "timed_out": self.timed_out,
@@ -60,5 +64,7 @@ class EpisodeWindow:
         totals = [state["count"], state["longest"], state["timed_out"]]
         count, longest, timed_out = msgspec.convert(totals, tuple[int, int, bool])
         self.count = count - len(state["recent"])
-        self.add(Episode(**fields) for fields in state["recent"])
+        self.add([[Episode(**fields) for fields in state["recent"]]])
+        # The means may be over more episodes than are kept.
+        self.means = msgspec.convert(state.get("means", self.means), dict[str, int | float | None])
         self.longest, self.timed_out = longest, timed_out

@@ -1,7 +1,7 @@
 """Builds the model, envs and algorithm from the settings, and runs their iterations."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from time import perf_counter
@@ -16,7 +16,9 @@ from rlctl.acting import devices
 from rlctl.acting.collector import Collector
 from rlctl.algos.registry import find_algorithm
 from rlctl.algos.rollout import Rollout, acted
+from rlctl.envs.arrays import on_host
 from rlctl.envs.episode_plan import EpisodePlan
+from rlctl.envs.findings import Findings
 from rlctl.envs.opening import open_envs
 from rlctl.envs.probe import probe
 from rlctl.envs.protocol import Episode
@@ -30,6 +32,7 @@ from rlctl.training.building import build_model
 from rlctl.training.episodes import EpisodeWindow
 from rlctl.training.normalising import ObservationStatistics
 from rlctl.training.rewards import GAP, RewardLimiter
+from rlctl.training.roles import with_critic_only
 from rlctl.training.settings import Settings
 
 
@@ -55,34 +58,42 @@ class Learner:
         # What `collect` leaves for `learn`.
         self.scheduled: dict[str, float] = {}
         self.generator = np.random.default_rng(settings.seed)
-        self.finished: list[Episode] = []
+        self.finished: list[Collection[Episode]] = []
 
         with running_env_code(settings.env), ExitStack() as stack:
-            findings = probe(settings.env, evaluates=settings.eval.every != 0)
-            self.findings, self.spaces = stack.enter_context(closing(findings)), findings.spaces
-            if weights:
-                weights.spaces.check_same(self.spaces, "the checkpoint")
+            findings = probe(settings.env, evaluates=settings.eval.every != 0, seed=settings.seed)
+            stack.enter_context(closing(findings))
+            trained = weights.spaces if weights else None
+            if trained:
+                trained.check_same(findings.spaces, "the checkpoint")
+            self.spaces = with_critic_only(findings.spaces, settings.network, trained)
+            self.findings = findings = replace(findings, spaces=self.spaces)
             self.resolved = auto.resolve_numbers(
                 settings, settings.algo_settings(), findings, weights if resumes else None
             )
             in_effect = checked(overridden(settings.as_data(), self.resolved), Settings)
+            # From here on the budget is a number, in the run's stored config too.
+            self.settings = settings = with_changes(settings, steps=in_effect.steps)
             algo, kind = in_effect.algo_settings(), find_algorithm(settings.algo_name)
 
             plain = auto.plain_heads(settings, self.spaces, weights)
             heads = kind.heads(algo, self.spaces, settings.network, plain)
             self.model = model = build_model(settings, self.spaces, heads, weights)
+            env = with_changes(settings.env, num_envs=in_effect.env.num_envs)
+            slots = env.num_envs * self.spaces.agents
+            rows = min(int(getattr(algo, "minibatch", 0) or 0), int(algo.horizon) * slots)
+            gpu = _simulators_gpu(findings)
+            device = str(gpu) if gpu and settings.device == "auto" else settings.device
             self.engine = engine = devices.choose_engine(
-                model, settings.device, settings.engine, notify
+                model, device, settings.engine, notify, rows=rows
             )
-            self.threads = devices.choose_threads(model, engine, settings.threads, cores)
+            self.threads = devices.choose_threads(model, engine, settings.threads, cores, rows)
             self.bfloat16 = devices.wants_bfloat16(model, engine, settings.network.precision)
             torch.set_num_threads(self.threads)
             if model.inputs.images and engine.kind == "eager":
                 machine.keep_freed_memory()
             model.to(engine.device).use_bfloat16(self.bfloat16)
 
-            env = with_changes(settings.env, num_envs=in_effect.env.num_envs)
-            slots = env.num_envs * self.spaces.agents
             self.rollout = Rollout(model, int(algo.horizon), slots, engine.device)
             is_unproven = ":" in settings.algo_name and engine.check == "off"
             for_algorithm = replace(engine, check="start") if is_unproven else engine
@@ -95,8 +106,9 @@ class Learner:
             self.take_totals = engine.capture(self._take_totals)
             self._follow_time_limit()
 
-            plan = EpisodePlan(settings.seed, steps=settings.steps)
-            self.envs = open_envs(env, findings, plan, cores)
+            staggers = in_effect.env.stagger is True
+            plan = EpisodePlan(settings.seed, steps=settings.budget, staggers=staggers)
+            self.envs = open_envs(env, findings, plan, cores, gpu if gpu == engine.device else None)
             stack.enter_context(closing(self.envs))
             correlation = self.algorithm.scheduled["noise_correlation"]
             self.collector = Collector(model, self.envs, self.rollout, correlation, engine)
@@ -112,13 +124,13 @@ class Learner:
 
     def collect(self) -> None:
         """Collects a rollout. It changes nothing that is saved, so it may be broken off."""
-        self.scheduled = self.algorithm.follow_schedules(self.step, self.settings.steps)
+        self.scheduled = self.algorithm.follow_schedules(self.step, self.settings.budget)
         # Each iteration's numbers follow from the seed alone, so no generator needs saving.
         self.generator = np.random.default_rng([self.settings.seed, self.iteration])
         try:
             self.finished = self.collector.collect(self.generator)
         except Exception as error:
-            if not all(np.isfinite(array).all() for array in self.envs.buffers.actions):
+            if not all(np.isfinite(on_host(array)).all() for array in self.envs.buffers.actions):
                 raise Diverged(self.step) from None
             if isinstance(error, EnvMistake):
                 ahead = (self.collector.steps_taken + 1) * self.rollout.slots
@@ -245,6 +257,14 @@ class Learner:
     def close(self) -> None:
         with running_env_code(self.settings.env):
             self._resources.close()
+
+
+def _simulators_gpu(findings: Findings) -> torch.device | None:
+    """The GPU that holds a batched env's tensors, if one does."""
+    device = findings.instance.env.device if findings.is_simulator and findings.instance else None
+    if device is None or torch.device(device).type != "cuda":
+        return None
+    return torch.device("cuda", torch.device(device).index or 0)
 
 
 class Diverged(RlctlError):

@@ -1,10 +1,14 @@
 """Evaluation during training. It follows step counts, never the clock, so runs repeat."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from rlctl.acting.evaluator import Evaluation, Evaluator
 from rlctl.envs.episode_plan import EpisodePlan
+from rlctl.envs.making import is_resizable
+from rlctl.envs.surroundings import running_env_code
 from rlctl.reports.intervals import mean_interval
 from rlctl.storage.checkpoint import Mode
 from rlctl.training.learner import Learner
@@ -29,7 +33,7 @@ class PeriodicEvaluation:
         self.last_step = self.steps_spent = self.last_cost = 0
 
     def is_due(self) -> bool:
-        every, step, total = self.settings.every, self.learner.step, self.learner.settings.steps
+        every, step, total = self.settings.every, self.learner.step, self.learner.settings.budget
         if every == 0 or step >= total:
             return every != 0
         if every != "auto":
@@ -38,8 +42,21 @@ class PeriodicEvaluation:
         if length is None or step - self.last_step < total / MOST_EVALUATIONS:
             return False
         cost = max(self.last_cost, length * self.settings.episodes)
-        slowness = self.learner.envs.evaluation_slowness
-        return bool((self.steps_spent + cost) * TRAINING_STEPS_PER_EVALUATED * slowness <= step)
+        spent = (self.steps_spent + cost) * self.slowness
+        return bool(spent * TRAINING_STEPS_PER_EVALUATED <= step)
+
+    @cached_property
+    def slowness(self) -> float:
+        """How many of training's steps cost as much as one step of an episode that counts."""
+        learner = self.learner
+        if not learner.findings.is_simulator:
+            return learner.envs.evaluation_slowness
+        ratio = max(1, learner.envs.buffers.num_envs / self.settings.episodes)
+        with running_env_code(learner.settings.env):
+            is_small = learner.findings.arrangement != "alone" and is_resizable(
+                learner.settings.env
+            )
+        return min(ratio, learner.envs.evaluation_slowness) if is_small else ratio
 
     def evaluate(self) -> list[Evaluation]:
         """Plays in each mode that may be the better one. It changes nothing that is saved."""
@@ -54,8 +71,11 @@ class PeriodicEvaluation:
     def _play(self) -> list[Evaluation]:
         learner = self.learner
         plan = EpisodePlan(self.settings.seed, self.settings.episodes)
+        findings = learner.findings
+        if findings.is_simulator and findings.arrangement != "alone":
+            findings = replace(findings, instance=None)  # that one is training's
         self.evaluator = self.evaluator or Evaluator(
-            learner.model, learner.settings.env, learner.findings, plan, learner.engine, self.cores
+            learner.model, learner.settings.env, findings, plan, learner.engine, self.cores
         )
         if self.settings.mode != "auto":
             return [self.evaluator.run(self.settings.mode)]

@@ -28,7 +28,7 @@ class EvalSettings(Plain, frozen=True):
 
 
 class Settings(Plain, frozen=True):
-    steps: Count
+    steps: Count | Literal["auto"]
     seed: Whole
     device: str
     threads: Count | Literal["auto"]
@@ -40,6 +40,11 @@ class Settings(Plain, frozen=True):
     algo: dict[str, Any]  # its own algorithm checks it
     checkpoint: CheckpointSettings
     eval: EvalSettings
+
+    @property
+    def budget(self) -> int:
+        """`steps`, once the learner has made it a number."""
+        return int(self.steps)
 
     @property
     def algo_name(self) -> str:

@@ -61,8 +61,8 @@ def resume(
         file, saved = find_checkpoint(path, False, display.notice)
         settings = changes.resumed_settings(saved, overrides, trusted).with_factory(factory)
         ended_early = saved.training.ended_early and "steps" not in overrides
-        if ended_early or (saved.step >= settings.steps and saved.training.logged):
-            more = resume_hint(path, settings.env, max(2 * saved.step, settings.steps))
+        if ended_early or (saved.step >= settings.budget and saved.training.logged):
+            more = resume_hint(path, settings.env, max(2 * saved.step, settings.budget))
             display.notice(f"This run is finished, at step {saved.step:,}. To extend it: {more}")
             return Result(home or RunFolder(path), saved.training.row, file)
 
@@ -74,7 +74,7 @@ def resume(
             trainer.restore(saved, not changes.differing(saved, settings, changes.ENV_ARGUMENTS))
         if changes.differing(saved, settings, ("env.max_steps", "env.action_repeat", "env.kwargs")):
             learner.episodes.forget_time_limit()
-        if settings.steps != saved.config["steps"]:
+        if settings.budget != saved.config["steps"]:
             display.notice(changes.describe_schedules(saved, settings))
 
         if home and home.holds_run() and not home.has_sound_after(saved.step):

@@ -35,7 +35,7 @@ def summarise(learner: Learner, folder: Path, resumed_at: int | None = None) -> 
         "shared by actor and critic" if model.design.shared else "",
         f"{sum(parameter.numel() for parameter in model.parameters()):,} weights",
     ]
-    chosen = [f"{key}={number:.6g}" for key, number in learner.resolved.items()]
+    chosen = [f"{key}={_typed(number)}" for key, number in learner.resolved.items()]
     if "algo.gamma" in learner.resolved:
         chosen.append("(a short time limit lowers gamma)")
     streams = [f"{name} x {each.weight:g}" for name, each in settings.env.all_streams.items()]
@@ -66,12 +66,17 @@ def summarise(learner: Learner, folder: Path, resumed_at: int | None = None) -> 
 
 def doubts(learner: Learner) -> list[str]:
     """Notices of episodes that never end, and of reward streams that no `info` has held."""
-    if learner.step < min(STEPS_BEFORE_DOUBT, learner.settings.steps):
+    if learner.step < min(STEPS_BEFORE_DOUBT, learner.settings.budget):
         return []
     envs, notices = learner.envs, []
     if not learner.episodes.count and learner.step > LONG_EPISODE * envs.buffers.slots:
         notices.append("No episode has ended yet. If none can, set a time limit: env.max_steps=500")
-    for name, reported in zip(envs.streams[1:], envs.buffers.reported, strict=True):
+    if envs.lacks_final_observations:
+        notices.append(
+            "The env gives no final observations at its time limits, so the critic bootstraps from "
+            "the observations before those steps."
+        )
+    for name, reported in zip(envs.streams[1:], envs.buffers.reported.tolist(), strict=True):
         if not reported:
             known = {key for episode in learner.episodes.recent for key in episode.info}
             hint = suggestion(name, known) if known else "Check its spelling."
@@ -81,3 +86,8 @@ def doubts(learner: Learner) -> list[str]:
 
 def _entry(leaf: Leaf) -> str:
     return f"{leaf.key}: {leaf}" if leaf.path else str(leaf)
+
+
+def _typed(value: float) -> str:
+    """A setting's value as it would be typed."""
+    return f"{value:.6g}" if isinstance(value, float) else str(value).lower()

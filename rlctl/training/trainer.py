@@ -78,13 +78,13 @@ class Trainer:
         self.row, self.logged = state.row, state.logged
         self.seconds, self.save_seconds, self.eval_seconds = astuple(state.seconds)
         self.resumed_at, self.finished_steps = saved.step, list(state.finished_steps)
-        if saved.config["steps"] <= saved.step < self.settings.steps:
+        if saved.config["steps"] <= saved.step < self.settings.budget:
             self.finished_steps.append(saved.step)
         if inexact:
             self.display.notice(f"This resume is not exact: {inexact}.")
 
     def run(self, folder: RunFolder, callback: Callback | None = None) -> Result:
-        learner, steps = self.learner, self.settings.steps
+        learner, steps = self.learner, self.settings.budget
         with ExitStack() as stack:
             stack.enter_context(closing(self.evaluation))  # last, since an env's close can hang
             stack.enter_context(self.signals.caught())
@@ -137,7 +137,7 @@ class Trainer:
             self._say_once(doubt)
         if files.is_best(self.row.get("eval_return")):
             self._save(files.save_best)
-        if learner.step >= self.settings.steps or files.save_is_due(learner.step, self.seconds):
+        if learner.step >= self.settings.budget or files.save_is_due(learner.step, self.seconds):
             self._save(files.save)
 
     def _finish_early(self, files: RunFiles) -> None:

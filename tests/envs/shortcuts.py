@@ -1,6 +1,6 @@
 """Shortcuts for the tests of envs. They set all that learning depends on, so defaults can move."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from rlctl.config.compose import compose
@@ -39,12 +39,20 @@ def env_settings(*overrides):
     return checked(compose(*overrides)["env"], EnvSettings, "env").with_absolute_paths()
 
 
-def opened(*overrides, seed=0):
+def opened(*overrides, seed=0, device=None, **plan):
     """Training envs at the start of their first episodes, for a `with`."""
     settings = env_settings("env.num_envs=1", *overrides)
-    envs = open_envs(settings, probe(settings), EpisodePlan(seed), cores=2)
-    envs.begin()
-    return closing(envs)
+    with ExitStack() as stack:
+        findings = stack.enter_context(closing(probe(settings)))
+        envs = open_envs(settings, findings, EpisodePlan(seed, **plan), 2, device)
+        stack.enter_context(closing(envs)).begin()
+        return _closing_all(envs, stack.pop_all())
+
+
+@contextmanager
+def _closing_all(envs, stack):
+    with stack:
+        yield envs
 
 
 def step(envs):

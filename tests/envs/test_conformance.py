@@ -13,7 +13,7 @@ import pytest
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.opening import open_envs
 from rlctl.envs.probe import probe
-from rlctl.envs.values import EnvMistake
+from rlctl.errors import UsageError
 from tests.envs.shortcuts import env_settings, learnt, opened, step
 
 CLOCKS = Path(__file__).with_name("clocks.py")
@@ -232,7 +232,7 @@ def test_a_waiting_slot_is_paid_but_takes_no_action():
 
 
 def test_a_waiting_slot_must_be_announced():
-    with pytest.raises(EnvMistake, match="needs takes_turns = True"):
+    with pytest.raises(UsageError, match="needs takes_turns = True"):
         opened(f"env={CLOCKS}:ChessClocks", "env.kwargs={limit:3,takes_turns:false}")
 
 

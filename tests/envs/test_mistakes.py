@@ -26,7 +26,6 @@ def test_reused_arrays_lists_and_odd_numbers_train_as_clean_values_do():
         (tiny("Misshapen"), r"obs the shape \(1,\), but its observation_space says \(3,\)"),
         (tiny("turn_based"), "turn-based.*parallel_env"),
         (tiny("Relay", unlike=True), "for a2, action is one of 4.*Pad them"),
-        (tiny("vectorised"), "vector env.*env.num_envs"),
         (["env=builtins:dict"], "not a Gymnasium or PettingZoo env"),
     ],
 )

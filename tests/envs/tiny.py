@@ -398,7 +398,3 @@ def turn_based():
     from pettingzoo.utils import parallel_to_aec
 
     return parallel_to_aec(Relay())
-
-
-def vectorised():
-    return gym.vector.SyncVectorEnv([Quiz])

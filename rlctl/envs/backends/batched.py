@@ -1,19 +1,40 @@
 """The back end for a `Simulator`. It keeps the books of its episodes, for all slots at once."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
+from rlctl.envs import infos
+from rlctl.envs.arrays import (
+    copy_of,
+    indices_of,
+    on_device,
+    on_host,
+    seed_device_generator,
+)
+from rlctl.envs.batch_view import BatchView
 from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.device_buffers import DeviceBuffers
 from rlctl.envs.episode_plan import EVALUATION_CAP, SEEDS, EpisodePlan
+from rlctl.envs.episode_table import EpisodeTable
 from rlctl.envs.family import Family
 from rlctl.envs.protocol import EnvBatch, Episode, State
 from rlctl.envs.simulator import Simulator, Step
-from rlctl.envs.spaces import Array, Spaces, nest
-from rlctl.envs.values import EnvMistake, as_entry, as_flags, as_numbers
+from rlctl.envs.spaces import Spaces, nest
+from rlctl.envs.surroundings import seed_global_generators
+from rlctl.envs.values import EnvMistake
+
+NO_LIMIT = 2**62
 
 
 class BatchedEnvs(EnvBatch):
+    """Its arithmetic runs on NumPy arrays or, given a `device`, on tensors there.
+
+    It also ends episodes itself, where the simulator can restart single envs: at `env.max_steps`,
+    and early to stagger them. An episode that is not whole is learnt from, but not reported.
+    """
+
     def __init__(
         self,
         simulator: Simulator,
@@ -22,158 +43,293 @@ class BatchedEnvs(EnvBatch):
         family: Family,
         *,
         borrowed: bool = False,
+        device: Any = None,
     ) -> None:
         """A `borrowed` simulator is left open."""
-        buffers = StepBuffers(spaces, simulator.num_envs, streams=1)
+        streams, num_envs = list(family.settings.all_streams), simulator.num_envs
+        if device is None:
+            self._buffers = StepBuffers(spaces, num_envs, len(streams))
+        else:
+            self._buffers = DeviceBuffers(spaces, num_envs, len(streams), device)
         self.name = simulator.name or type(simulator).__name__
-        description = f"{simulator.num_envs} envs in {self.name}"
-        super().__init__({spaces.policy: buffers}, ["reward"], description)
+        super().__init__({spaces.policy: self._buffers}, streams, f"{num_envs} envs in {self.name}")
         self.simulator, self.plan, self.family = simulator, plan, family
-        self.must_close = not borrowed
-        self.lengths = np.zeros(buffers.slots, np.int64)  # the actions in each slot's episode
-        self.ended = np.zeros(buffers.slots, bool)  # by the latest step
+        self.must_close, self.view = not borrowed, BatchView(self._buffers)
+        max_steps = family.settings.max_steps
+        is_ours = simulator.can_restart and max_steps != simulator.time_limit
+        self.max_steps = max_steps if is_ours else None  # where the simulator does not count them
+        self.tick = 0
         self.actions: Any = None  # from `send` to `receive`
+        self.staggers_later = False  # once an episode has shown what the time limit is
+
+        def vector(dtype: Any) -> Any:
+            return on_device(np.zeros(self._buffers.slots, dtype), device)
+
+        self.lengths = vector(np.int64)  # the actions in each slot's episode
+        self.ended = vector(bool)  # by the latest step
+        self.cut = vector(bool)  # of those, the ones that the simulator does not know of
+        self.is_whole = vector(bool)  # the episode is seen from its start, and not staggered
+        self.limits: Any = None  # for each slot, the steps after which its episode is cut
 
     def begin(self) -> None:
-        self.buffers.events.fill(0)
-        self._reset()
+        buffers, time_limit = self._buffers, self.max_steps or self.simulator.time_limit
+        buffers.events[:] = 0
+        step = self._reset()
+        self.is_whole[:] = self.view.per_slot(step.under_way, "under_way") == 0
+        self.limits = self.lengths + self.max_steps if self.max_steps else None
+        self.staggers_later = False
+        if self.plan.staggers and time_limit:
+            self._stagger(time_limit)
+        elif self.plan.staggers:
+            self.staggers_later = self.simulator.can_restart
+        if self.plan.episodes:  # an evaluation counts from each env's first whole episode
+            buffers.episode[~self._by_env(self.is_whole)] -= 1
 
-    def _reset(self) -> None:
-        buffers, plan = self.buffers, self.plan
-        tick = int(buffers.tick[0])
-        seed = plan.seed + tick if plan.episodes else plan.seed_for(0, 1, tick) or 0
-        step = self.simulator.reset(seed % (SEEDS // 2))  # which leaves room to add an env's index
-        buffers.first[:], buffers.began[:] = True, tick
-        buffers.score[:] = self.lengths[:] = self.ended[:] = 0
-        self._show(step, padding=self.ended)
+    def _reset(self) -> Step:
+        buffers, plan = self._buffers, self.plan
+        seed = plan.seed + self.tick if plan.episodes else plan.seed_for(0, 1, self.tick) or 0
+        seed %= SEEDS // 2  # which leaves room to add an env's index
+        seed_global_generators(seed)
+        seed_device_generator(self.simulator.device, seed)
+        step = self.simulator.reset(seed)
+        buffers.first[:], buffers.began[:] = True, self.tick
+        buffers.score[:] = self.lengths[:] = 0
+        self.ended[:], self.cut[:], self.is_whole[:] = False, False, True
+        self._show(step)
+        self._settle()
+        return step
+
+    def _stagger(self, time_limit: int) -> None:
+        """Gives the first episodes evenly spread lengths, in whichever way the simulator allows."""
+        steps = self._staggered_steps(time_limit)
+        ages = on_host(self._by_env(time_limit - steps))
+        if not self.max_steps and self.simulator.age_episodes(ages):
+            self.is_whole &= steps == time_limit
+        elif self.simulator.can_restart:
+            self._cut_early(self._buffers.first, time_limit)
+
+    def _cut_early(self, slots: Any, time_limit: int) -> None:
+        """Sets staggered limits for the episodes that begin next in these slots."""
+        steps = self._staggered_steps(time_limit)
+        usual = self.max_steps or NO_LIMIT
+        self.limits = self.view.xp.where(slots & (steps < time_limit), steps, usual)
+
+    def _staggered_steps(self, time_limit: int) -> Any:
+        buffers = self._buffers
+        envs: Any = np.arange(buffers.slots) // buffers.spaces.agents
+        return on_device(self.plan.first_limit(envs, buffers.num_envs, time_limit), buffers.device)
 
     def send(self) -> None:
-        buffers = self.buffers
-        self.actions = nest(buffers.spaces.actions, [array.copy() for array in buffers.actions])
+        buffers, device = self._buffers, self.simulator.device
+        actions = [on_device(copy_of(array), device) for array in buffers.actions]
+        self.actions = nest(buffers.spaces.actions, actions)
 
-    def receive(self) -> list[Episode]:
-        buffers, step = self.buffers, self.simulator.step(self.actions)
-        buffers.tick += 1
-        reward = self._per_slot(step.reward, "reward")
-        terminated = self._per_slot(step.terminated, "terminated").astype(bool)
-        truncated = self._per_slot(step.truncated, "truncated").astype(bool) & ~terminated
+    def receive(self) -> Collection[Episode]:
+        buffers, step = self._buffers, self.simulator.step(self.actions)
+        self.tick += 1
+        buffers.tick[0] = self.tick
+        within_step = buffers.spaces.resets_within_step
+        padded, cut_before = (None, None) if within_step else (self.ended, self.cut)
+        terminated = self._take_outcome(step, padded)
+        has_ended = bool(self.ended.any())
+        finished = self._finish(self.ended, terminated, step) if has_ended else None
+
+        if not within_step:
+            self._show(step)
+            self._restart(cut_before)
+            self._count_new_episodes(padded)
+        elif has_ended:
+            self._show_after_ends(step)
+            self._count_new_episodes(self.ended)
+        else:
+            self._show(step)
+            buffers.first[:] = False
+        if has_ended and not within_step:
+            self.view.clear_after_true_ends(indices_of(terminated))
+        self._settle()
+        if self.staggers_later and finished and buffers.truncated.any():
+            self.staggers_later = False
+            self._cut_early(buffers.truncated, int(finished.columns["length"].max()))
+        if self.plan.episodes and self._seems_endless():
+            return [*(finished or []), *self._cut_all()]
+        return finished or []
+
+    def _take_outcome(self, step: Step, padded: Any) -> Any:
+        """Files the rewards and flags, and returns the true ends. Nothing comes of padding."""
+        buffers, per_slot = self._buffers, self.view.per_slot
+        reward = per_slot(step.reward, "reward")
+        buffers.terminated[:] = per_slot(step.terminated, "terminated")
+        buffers.truncated[:] = per_slot(step.truncated, "truncated")
+        if padded is not None:
+            reward = self.view.xp.where(padded, 0, reward)
+            buffers.terminated &= ~padded
+            buffers.truncated &= ~padded
+        terminated = copy_of(buffers.terminated)
+        buffers.truncated &= ~terminated
+        self.ended = terminated | buffers.truncated
+        buffers.reward[:, 0] = reward
+        self._take_streams(step, padded)
         self.lengths += buffers.valid
         buffers.score += reward
-        buffers.reward[:, 0], buffers.truncated[:] = reward, truncated
-        buffers.terminated[:] = terminated | self._per_slot(step.life_lost, "life_lost")
+        if step.life_lost is not False:
+            buffers.terminated |= per_slot(step.life_lost, "life_lost") != 0
         self.family.clip_rewards(buffers.reward)
+        if self.limits is not None:
+            self._apply_limits(padded)
+        return terminated
 
-        ended_before, self.ended = self.ended, terminated | truncated
-        finished = self._finish(self.ended, terminated)
-        if buffers.spaces.resets_within_step:
-            if finished:
-                self._keep_final_observations(step)
-            self._count_new_episodes(self.ended)
-            self._show(step, padding=np.zeros_like(self.ended))
-        else:
-            self._count_new_episodes(ended_before)
-            self._show(step, padding=self.ended)
-        if self.plan.episodes and buffers.tick[0] - buffers.began.min() >= EVALUATION_CAP:
-            return finished + self._cut_all()
-        return finished
+    def _take_streams(self, step: Step, padded: Any) -> None:
+        buffers, xp = self._buffers, self.view.xp
+        for column, name in enumerate(self.streams[1:], start=1):
+            values = infos.stream(step.info, name, buffers.slots, buffers.device)
+            buffers.reward[:, column] = 0 if values is None else values
+            if step.final_info is not None:
+                final = infos.stream(step.final_info, name, buffers.slots, buffers.device)
+                given = 0 if final is None else final
+                buffers.reward[:, column] = xp.where(self.ended, given, buffers.reward[:, column])
+                values = values if final is None else final
+            if values is not None:
+                buffers.reported[column - 1] = True
+        if padded is not None and len(self.streams) > 1:
+            buffers.reward[padded] = 0
 
-    def _per_slot(self, value: Any, name: str) -> Array:
-        array, slots = as_numbers(value, name), self.buffers.slots
-        if array.shape not in ((), (slots,)):
-            raise EnvMistake(f"{name} has the shape {array.shape}, and there are {slots} slots")
-        return array if array.ndim else np.full(slots, array)
+    def _apply_limits(self, padded: Any) -> None:
+        """Truncates the episodes that have reached rlctl's own limit."""
+        buffers, usual = self._buffers, self.max_steps or NO_LIMIT
+        agents = buffers.spaces.agents
+        due = self.limits.reshape(-1, agents) <= (self.tick - buffers.began)[:, None]
+        self.cut = due.reshape(-1) & ~self.ended
+        if padded is not None:
+            self.cut &= ~padded
+        self.is_whole &= ~(self.cut & (self.limits < usual))
+        buffers.truncated |= self.cut
+        self.ended |= self.cut
+        self.limits[self.ended] = usual
 
-    def _finish(self, ended: Array, terminated: Array, *, cut: bool = False) -> list[Episode]:
-        buffers, agents = self.buffers, self.buffers.spaces.agents
-        if agents > 1 and np.ptp(ended.reshape(-1, agents).view(np.uint8), axis=1).any():
+    def _finish(self, ended: Any, terminated: Any, step: Step | None = None) -> EpisodeTable:
+        """The whole episodes among those that ended. With no `step`, evaluation has cut them."""
+        buffers, agents = self._buffers, self._buffers.spaces.agents
+        if agents > 1 and (ended.reshape(-1, agents) != self._by_env(ended)[:, None]).any():
             raise EnvMistake("an episode ended for only some of an env's agents")
-        slots = np.flatnonzero(ended)
-        if not len(slots):
-            return []
-        numbers, scores, lengths = (
-            buffers.episode[slots // agents],
-            buffers.score[slots],
-            self.lengths[slots],
-        )
-        columns = (each.tolist() for each in (slots, numbers, scores, lengths, terminated[slots]))
-        buffers.score[slots] = self.lengths[slots] = 0
-        return [Episode._make((*fields, False, cut, {})) for fields in zip(*columns, strict=True)]
+        slots = indices_of(ended & self.is_whole)
+        if self.plan.episodes:  # an env that has played its share may play on
+            index = buffers.episode[slots // agents] * buffers.num_envs + slots // agents
+            slots = slots[index < self.plan.episodes]
+        columns = {
+            "slot": slots,
+            "number": buffers.episode[slots // agents],
+            "score": buffers.score[slots],
+            "length": self.lengths[slots],
+            "terminated": terminated[slots],
+            "guided": np.zeros(len(slots), bool),
+            "cut": np.full(len(slots), step is None),
+        }
+        columns = {name: on_host(column) for name, column in columns.items()}
+        buffers.score[ended] = self.lengths[ended] = 0
+        self.is_whole |= ended
+        return EpisodeTable(columns, self._figures(step, columns["slot"]) if step else {})
 
-    def _count_new_episodes(self, first: Array) -> None:
-        buffers = self.buffers
-        envs = first[:: buffers.spaces.agents]
+    def _figures(self, step: Step, slots: Any) -> dict[str, Any]:
+        """The numbers in these slots' last `info`. For a cut episode, that is not `final_info`."""
+        count = self._buffers.slots
+        if not len(slots):
+            return {}
+        if step.final_info is None:
+            return infos.figures(step.info, slots, count)
+        final = infos.figures(step.final_info, slots, count)
+        if self.limits is None:
+            return final
+        latest, is_cut = infos.figures(step.info, slots, count), on_host(self.cut)[slots]
+        return {
+            key: np.where(is_cut, latest.get(key, np.nan), final.get(key, np.nan))
+            for key in latest | final
+        }
+
+    def _show_after_ends(self, step: Step) -> None:
+        """Files the final observations, and shows the first ones of the episodes that follow."""
+        view, ended = self.view, self.ended
+        to_restart = self.cut if self.simulator.resets_itself else ended
+        if len(were_reset := indices_of(ended & ~to_restart)):
+            if step.final_observations is None:
+                view.keep_as_final(were_reset)
+                if self._buffers.truncated[were_reset].any():
+                    self.lacks_final_observations = True
+            else:
+                view.write_final_observations(step.final_observations, were_reset)
+        self._show(step)
+        if len(rows := indices_of(to_restart)):
+            view.keep_as_final(rows)
+            self._restart(to_restart)
+        view.check_final_observations()
+        if self.plan.records:
+            view.clear_after_true_ends(indices_of(ended))
+
+    def _restart(self, slots: Any) -> None:
+        if len(rows := indices_of(slots)):
+            step = self.simulator.restart(on_host(self._by_env(slots)).copy())
+            self.view.write_observations(step.observations, rows)
+            self.view.write_mask(step.mask, rows)
+            waiting = self.view.per_slot(step.waiting, "waiting") != 0
+            self._buffers.waiting[:] = self.view.xp.where(slots, waiting, self._buffers.waiting)
+
+    def _count_new_episodes(self, first: Any) -> None:
+        buffers, envs = self._buffers, self._by_env(first)
         buffers.first[:] = first
         buffers.episode += envs
-        buffers.began[envs] = buffers.tick[0]
+        buffers.began[envs] = self.tick
 
-    def _cut_all(self) -> list[Episode]:
-        """Ends an evaluation's episodes where one seems endless: a simulator resets all or none."""
-        buffers = self.buffers
-        has_run = np.repeat(buffers.began < buffers.tick[0], buffers.spaces.agents)
+    def _show(self, step: Step) -> None:
+        buffers = self._buffers
+        self.view.write_observations(step.observations)
+        self.view.write_mask(step.mask)
+        if buffers.spaces.takes_turns:
+            buffers.waiting[:] = self.view.per_slot(step.waiting, "waiting")
+        elif step.waiting is not False and self.view.per_slot(step.waiting, "waiting").any():
+            raise EnvMistake("a slot is waiting, which needs takes_turns = True")
+
+    def _settle(self) -> None:
+        """Marks the slots that must act, and checks what they see."""
+        buffers = self._buffers
+        if buffers.spaces.resets_within_step:
+            buffers.valid[:] = ~buffers.waiting
+        else:
+            buffers.waiting &= ~self.ended
+            buffers.valid[:] = ~(buffers.waiting | self.ended)
+        self.view.check_mask()
+        self.check()
+
+    def _seems_endless(self) -> bool:
+        if self.max_steps or self.simulator.time_limit:
+            return False
+        return bool(self.tick - self._buffers.began.min() >= EVALUATION_CAP)
+
+    def _cut_all(self) -> EpisodeTable:
+        """Ends all of an evaluation's episodes, since not every simulator can reset only some."""
+        buffers = self._buffers
+        has_run = np.repeat(buffers.began < self.tick, buffers.spaces.agents)
         running = has_run & (buffers.spaces.resets_within_step | ~self.ended)
-        cut = self._finish(running, np.zeros_like(running), cut=True)
-        for final, latest in zip(buffers.final_observations, buffers.observations, strict=True):
-            final[running] = latest[running]
+        cut = self._finish(running, np.zeros_like(running))
+        self.view.keep_as_final(running)
         buffers.truncated |= running
-        buffers.episode += has_run[:: buffers.spaces.agents]
+        buffers.episode += self._by_env(has_run)
         self._reset()
         return cut
 
-    def _keep_final_observations(self, step: Step) -> None:
-        buffers = self.buffers
-        if step.final_observations is not None:
-            self._write(step.final_observations, buffers.final_observations, "final_observations")
-        # The critic reads every row, and a simulator may leave anything in those that go on.
-        not_given = slice(None) if step.final_observations is None else ~self.ended
-        for final, before in zip(buffers.final_observations, buffers.observations, strict=True):
-            final[not_given] = before[not_given]
-            if not np.isfinite(final[buffers.truncated]).all():
-                raise EnvMistake("final_observations holds NaN or infinity at a time limit")
-
-    def _show(self, step: Step, padding: Array) -> None:
-        buffers = self.buffers
-        self._write(step.observations, buffers.observations, "obs")
-        buffers.waiting[:] = self._per_slot(step.waiting, "waiting").astype(bool) & ~padding
-        buffers.valid[:] = ~(buffers.waiting | padding)
-        if not buffers.spaces.takes_turns and step.waiting is not False and buffers.waiting.any():
-            raise EnvMistake("a slot is waiting, which needs takes_turns = True")
-        if buffers.spaces.mask:
-            self._write_mask(step.mask)
-        elif step.mask is not None:
-            raise EnvMistake("the mask comes too late to be used: give one on reset too")
-        self.check()
-
-    def _write(self, observations: Any, arrays: list[Array], name: str) -> None:
-        for leaf, array in zip(self.buffers.spaces.observations, arrays, strict=True):
-            try:
-                value = leaf.pick(observations)
-            except (LookupError, TypeError):
-                raise EnvMistake(f"the observations lack {leaf.name(name)}") from None
-            array[:] = as_entry(value, leaf.name(name), array.shape, np.dtype(leaf.dtype))
-
-    def _write_mask(self, mask: Any) -> None:
-        """A slot that takes no action may forbid them all."""
-        buffers = self.buffers
-        legal = np.ones_like(buffers.mask) if mask is None else as_flags(np.asarray(mask))
-        if legal.shape != buffers.mask.shape:
-            raise EnvMistake(f"the mask has the shape {legal.shape}, not {buffers.mask.shape}")
-        starts = np.cumsum([0, *buffers.spaces.branches[:-1]])
-        cornered = ~np.logical_or.reduceat(legal, starts, axis=1).all(1)
-        if len(slots := np.flatnonzero(cornered & buffers.valid)):
-            raise EnvMistake(f"the mask of slot {slots[0]} forbids every action of a branch")
-        buffers.mask[:] = legal | np.expand_dims(cornered, 1)
+    def _by_env(self, flags: Any) -> Any:
+        return flags[:: self._buffers.spaces.agents]
 
     def start_over(self) -> None:
-        self.buffers.block.fill(0)
+        self.tick = 0
+        self._buffers.block[:] = 0
 
     def first_env(self) -> Any:
         return self.simulator
 
     def state_dict(self) -> State:
-        return {"tick": int(self.buffers.tick[0])}
+        return {"tick": self.tick}
 
     def load_state_dict(self, state: State, *, same_task: bool = True) -> str:
-        self.buffers.tick[0] = state["tick"]
+        self._buffers.tick[0] = self.tick = int(state["tick"])
         self.begin()
         return f"{self.name} cannot save its envs, so it goes on from new episodes"
 

@@ -1,64 +1,131 @@
-"""EnvPool's C++ versions of Gymnasium's envs, as a simulator."""
+"""EnvPool's C++ envs, as a simulator."""
 
 import warnings
 from typing import Any
 
+import gymnasium
+import numpy as np
+from gymnasium import spaces as gym
+
+from rlctl.envs.conventions.base import mask_in
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.simulator import Simulator, Step
-from rlctl.envs.spaces import Spaces, nest
-from rlctl.errors import UsageError
+from rlctl.envs.spaces import Array, Spaces, describe, nest
+from rlctl.errors import UsageError, suggestion
 from rlctl.imports import require
+
+NO_TIME_LIMIT = 2**31 - 1
+BOOKKEEPING = ("env_id", "players", "elapsed_step")  # in every info
+
+
+def has_twin(settings: EnvSettings) -> bool:
+    """Whether Gymnasium itself has the env too. It then gives the spaces, and is evaluated on."""
+    entry_point = getattr(gymnasium.registry.get(settings.id), "entry_point", None)
+    return isinstance(entry_point, str) and entry_point.startswith("gymnasium.")
 
 
 class EnvPool(Simulator):
     name = "EnvPool"
-    resets_within_step = False
+    resets_within_step, can_restart = False, True
 
-    def __init__(self, settings: EnvSettings, spaces: Spaces, cores: int) -> None:
-        self.settings, self.spaces, self.cores = settings, spaces, cores
-        self.num_envs = settings.num_envs
+    def __init__(
+        self, settings: EnvSettings, spaces: Spaces | None, cores: int, render: bool = False
+    ) -> None:
+        """It shows its observations in the shapes of `spaces`, by default its own."""
+        self.id, self.num_envs, self.cores = settings.id, settings.num_envs, cores
         self.library = require("envpool", extra="envpool", purpose="env.backend=envpool")
+        limit = {"max_episode_steps": settings.max_steps} if settings.max_steps else {}
+        self.kwargs = settings.kwargs | limit
+        self.drawing = {"render_mode": "rgb_array"} if render else {}
         self.pool: Any = None  # its seeds are fixed when it is made
-        has_env = settings.id in self.library.list_all_envs() and not settings.is_atari
-        known = self.library.make_spec(settings.id).config._fields if has_env else ()
+        with warnings.catch_warnings(action="ignore"):  # about its own float64 bounds
+            spec = self._spec(settings)
+            self.observation_space = _widened(spec.gymnasium_observation_space)
+            self.action_space = spec.gymnasium_action_space
+        steps = spec.config.max_episode_steps
+        self.time_limit = steps if steps < NO_TIME_LIMIT else None
+        self.spaces = spaces or describe(
+            self.observation_space, self.action_space, 1, settings.drop
+        )
+
+    def _spec(self, settings: EnvSettings) -> Any:
+        def refuse(what: str) -> UsageError:
+            is_single = has_twin(settings) or settings.is_atari or ":" in self.id
+            hint = "Use env.backend=gymnasium." if is_single else ""
+            return UsageError(f"env.backend=envpool does not take {what}. {hint}".rstrip())
+
+        ids = self.library.list_all_envs()
+        if settings.is_atari or ":" in self.id or (has_twin(settings) and self.id not in ids):
+            raise refuse(f"env {self.id}")
+        if self.id not in ids:
+            raise UsageError(f"EnvPool has no env called {self.id}. {suggestion(self.id, ids)}")
+        try:
+            config = self.library.make_spec(self.id).config
+        except (ImportError, RuntimeError) as error:
+            raise UsageError(f"EnvPool cannot make {self.id}: {error}") from None
         refused = [
-            *([] if has_env else [f"env {settings.id}"]),
-            *(f"env.kwargs.{key}" for key in settings.kwargs if key not in known),
+            *(f"env.kwargs.{key}" for key in settings.kwargs if key not in config._fields),
             *settings.for_single_envs,
-            *(["action masks"] if spaces.mask else []),
+            *(["env.wrappers"] if settings.wrappers else []),
         ]
         if refused:
-            raise UsageError(
-                f"env.backend=envpool does not take {refused[0]}. Use env.backend=gymnasium."
-            )
+            raise refuse(refused[0])
+        spec = self.library.make_spec(self.id, **self.kwargs)
+        if (players := spec.config.max_num_players) > 1:
+            raise refuse(f"envs of several players, and {self.id} has {players}")
+        return spec
 
     def reset(self, seed: int) -> Step:
         self.close()
-        settings = self.settings
-        limit = {"max_episode_steps": settings.max_steps} if settings.max_steps else {}
-        with warnings.catch_warnings(action="ignore"):  # about its own float64 bounds
+        with warnings.catch_warnings(action="ignore"):
             self.pool = self.library.make_gymnasium(
-                settings.id,
+                self.id,
                 num_envs=self.num_envs,
                 num_threads=min(self.cores, self.num_envs),
                 seed=seed,
-                **settings.kwargs | limit,
+                **self.kwargs | self.drawing,
             )
-            return Step(self._shaped(self.pool.reset()[0]))
+            return self._shown(*self.pool.reset())
+
+    def restart(self, envs: Array) -> Step:
+        observations, info = self.pool.reset(np.flatnonzero(envs).astype(np.int32))
+        rows = np.zeros(self.num_envs, int)  # the other envs get a copy of the first row
+        rows[info["env_id"]] = np.arange(len(info["env_id"]))
+        return self._shown(observations, info, rows)
 
     def step(self, actions: Any) -> Step:
-        observations, reward, terminated, truncated, _ = self.pool.step(actions)
-        return Step(self._shaped(observations), reward, terminated, truncated)
+        observations, reward, terminated, truncated, info = self.pool.step(actions)
+        return self._shown(observations, info)._replace(
+            reward=reward,
+            terminated=terminated,
+            truncated=truncated,
+            info={key: value for key, value in info.items() if key not in BOOKKEEPING},
+        )
 
-    def _shaped(self, observations: Any) -> Any:
-        """The observations in the shapes of the Gymnasium env's space."""
-        leaves = self.spaces.observations
-        if leaves[0].in_tuple[:1] == (True,):
+    def _shown(self, observations: Any, info: Any, rows: Any = slice(None)) -> Step:
+        leaves, choices = self.spaces.observations, sum(self.spaces.branches)
+        mask = info.get("legal_action_mask", mask_in(observations, info))
+        # Some puzzles mask combinations of branches, which a flag for each choice cannot say.
+        mask = mask[rows] if mask is not None and mask.shape[1:] == (choices,) else None
+        if leaves[0].in_tuple[:1] == (True,) and isinstance(observations, np.ndarray):
             observations = observations.T  # a Tuple comes as one array of [envs, entries]
-        arrays = [leaf.pick(observations).reshape(self.num_envs, *leaf.shape) for leaf in leaves]
-        return nest(leaves, arrays)
+        arrays = [leaf.pick(observations).reshape(-1, *leaf.shape)[rows] for leaf in leaves]
+        return Step(nest(leaves, arrays), mask=mask)
+
+    def render(self) -> Any:
+        return self.pool.render()[0]
 
     def close(self) -> None:
         if self.pool is not None:
             self.pool.close()
             self.pool = None
+
+
+def _widened(space: Any) -> Any:
+    """Drops the lower bound of 2e-308 that DeepMind Control's entries declare, and ignore."""
+    if isinstance(space, gym.Dict):
+        return gym.Dict([(key, _widened(part)) for key, part in space.items()])
+    is_float = isinstance(space, gym.Box) and np.dtype(space.dtype).kind == "f"
+    if is_float and np.all(space.low == np.finfo(space.dtype).tiny):
+        return gym.Box(-np.inf, np.inf, space.shape, space.dtype.type)
+    return space

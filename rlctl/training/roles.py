@@ -1,0 +1,33 @@
+"""Decides which observation entries only the critic sees."""
+
+from rlctl.envs.spaces import Leaf, Role, Spaces
+from rlctl.errors import UsageError, suggestion
+from rlctl.nets.settings import NetworkSettings
+
+CRITICS_NAMES = ("critic", "privileged_state")
+
+
+def with_critic_only(spaces: Spaces, network: NetworkSettings, trained: Spaces | None) -> Spaces:
+    """Adds `network.critic_only` to the env's own roles. Under `auto`, `trained` ones stand."""
+    roles: dict[str, Role] = {leaf.key: leaf.role for leaf in spaces.observations}
+    if network.critic_only != "auto":
+        hidden = [leaf for name in network.critic_only for leaf in _named(spaces, name)]
+    elif trained:
+        return spaces.with_roles({leaf.key: leaf.role for leaf in trained.observations})
+    else:
+        hidden = [leaf for leaf in spaces.for_actor if set(leaf.path) & set(CRITICS_NAMES)]
+    if set(hidden) >= set(spaces.for_actor):
+        if network.critic_only == "auto":
+            return spaces
+        raise UsageError("network.critic_only leaves the actor no observation entry.")
+    return spaces.with_roles(roles | {leaf.key: "critic" for leaf in hidden})
+
+
+def _named(spaces: Spaces, name: str) -> list[Leaf]:
+    """The entry of that name, or all within it."""
+    leaves = [leaf for leaf in spaces.observations if f"{leaf.key}.".startswith(f"{name}.")]
+    if not leaves:
+        keys = [leaf.key for leaf in spaces.observations if leaf.path]
+        hint = suggestion(name, keys) if keys else "It is a single array."
+        raise UsageError(f"network.critic_only: the observation has no entry {name}. {hint}")
+    return leaves
