@@ -44,6 +44,15 @@ def open_envs(
     return envs
 
 
+def can_stagger(settings: EnvSettings, findings: Findings) -> bool:
+    """Whether training can end the envs' first episodes at different times."""
+    if findings.is_simulator and findings.instance:
+        return bool(findings.instance.env.can_restart or findings.instance.env.can_age)
+    if threaded := threaded_simulator(settings):
+        return threaded.can_restart
+    return bool(settings.max_steps or (findings.profile and findings.profile.time_limit))
+
+
 def threaded_simulator(settings: EnvSettings) -> type[EnvPool | ThreadedAtari] | None:
     """The C++ library that takes the place of single envs in training, if one does."""
     if settings.backend == "envpool":

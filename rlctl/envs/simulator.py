@@ -52,7 +52,8 @@ class Simulator(ABC):
     # the last, and the following step ignores its action and only resets.
     resets_within_step = True
     resets_itself = True  # if not, rlctl calls `restart` after the step that ends an episode
-    can_restart = False  # whether it has `restart`, which `env.max_steps` and staggering need
+    can_restart = False  # whether it has `restart`, which `env.max_steps` needs
+    can_age = False  # whether it has `age_episodes`. Staggering needs this or `restart`.
     can_reset = True  # whether `reset` really starts new episodes
     time_limit: int | None = None  # in steps, if it is known
     device: Any = None  # the torch device on which it takes its actions; None for NumPy arrays
@@ -70,9 +71,9 @@ class Simulator(ABC):
         """Starts a new episode where `envs` is true. Only those envs' rows of the result count."""
         raise NotImplementedError
 
-    def age_episodes(self, steps: Array) -> bool:
-        """Counts `steps` as taken in each env, to bring its time limit on. False if it cannot."""
-        return False
+    def age_episodes(self, steps: Array) -> None:
+        """Counts `steps` as taken in each env's episode, so that its time limit comes sooner."""
+        raise NotImplementedError
 
     def render(self) -> Any:
         """An image of env 0, for `eval --video`, which passes `render_mode` to the constructor."""

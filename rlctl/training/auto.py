@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from rlctl.algos.ppo import PpoSettings
 from rlctl.algos.settings import AlgoSettings, action_breadth
 from rlctl.envs.findings import Findings
+from rlctl.envs.opening import can_stagger
 from rlctl.envs.spaces import Spaces
 from rlctl.errors import UsageError
 from rlctl.nets.actions import is_bounded
@@ -20,7 +21,7 @@ from rlctl.training.settings import Settings
 
 ROLLOUT_SIZE = 2048  # transitions, for an action with few continuous components
 LEAST_BUDGET, STEPS_PER_SLOT = 100_000, 1000
-MANY_SLOTS = 64
+MANY_ENVS = 64
 LEAST_HORIZON = 32
 LEAST_MINIBATCH, MINIBATCHES = 256, 16
 # A stored number is worked out again if a resume changes the setting that it rests on.
@@ -51,7 +52,13 @@ def resolve_numbers(
         return setting
 
     budget = int(choose("steps", settings.steps, max(LEAST_BUDGET, STEPS_PER_SLOT * slots)))
-    choose("env.stagger", settings.env.stagger, slots >= MANY_SLOTS)
+    is_possible = can_stagger(settings.env, findings)
+    choose("env.stagger", settings.env.stagger, is_possible and num_envs >= MANY_ENVS)
+    if settings.env.stagger is True and not is_possible:
+        raise UsageError(
+            "env.stagger=true needs single envs with a known time limit, or a batched env that can "
+            "reset only some of its envs or has an episode_length_buf."
+        )
     steps = choose("algo.horizon", algo.horizon, horizon(slots, spaces.continuous_size, budget))
     choose("algo.gamma", algo.gamma, largest_gamma(algo, spaces.continuous_size))
     if isinstance(algo, PpoSettings):

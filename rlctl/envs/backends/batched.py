@@ -101,9 +101,9 @@ class BatchedEnvs(EnvBatch):
 
     def _stagger(self, time_limit: int) -> None:
         """Gives the first episodes evenly spread lengths, in whichever way the simulator allows."""
-        steps = self._staggered_steps(time_limit)
-        ages = on_host(self._by_env(time_limit - steps))
-        if not self.max_steps and self.simulator.age_episodes(ages):
+        if self.simulator.can_age and not self.max_steps:
+            steps = self._staggered_steps(time_limit)
+            self.simulator.age_episodes(on_host(self._by_env(time_limit - steps)))
             self.is_whole &= steps == time_limit
         elif self.simulator.can_restart:
             self._cut_early(self._buffers.first, time_limit)

@@ -28,13 +28,11 @@ class Adapted(Simulator):
         )
         known = [limit for limit in limits if limit is not None and not callable(limit)]
         self.time_limit = int(known[0].max() if np.ndim(known[0]) else known[0]) if known else None
+        self.can_age = bool(self.time_limit) and attribute(env, "episode_length_buf") is not None
 
-    def age_episodes(self, steps: Array) -> bool:
+    def age_episodes(self, steps: Array) -> None:
         counters = attribute(self.env, "episode_length_buf")
-        if counters is None:
-            return False
         counters[:] = on_device(steps, counters.device if is_tensor(counters) else None)
-        return True
 
     def unpacked(self, outcome: Any, method: str, *names: str) -> Any:
         """`outcome`, if it is as many things as the convention says that `method` returns."""
