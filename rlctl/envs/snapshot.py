@@ -1,5 +1,6 @@
 """Keeps the state of mutable objects, to notice any change of it and to undo one."""
 
+import gc
 import pickle
 import random
 import sys
@@ -39,7 +40,7 @@ class Snapshot:
         self._live: list[Any] = []
         self._others: list[str] = []
         for name, value in objects.items():
-            if isinstance(value, NAMESPACES + COLLECTIONS):
+            if isinstance(value, (*NAMESPACES, *COLLECTIONS, CellType)):
                 self._live.append(vars(value) if isinstance(value, NAMESPACES) else value)
             elif not (isinstance(value, np.ndarray) and not value.flags.writeable):
                 self._others.append(name)
@@ -86,7 +87,7 @@ def state_of(value: Any) -> Any:
     if isinstance(value, COLLECTIONS):
         return _copy(value)
     if isinstance(value, CellType):
-        return [value.cell_contents]
+        return gc.get_referents(value)  # its contents, if it has any
     array = _as_array(value)
     content = pickle.dumps(value) if array is None else array.tobytes()
     return content if len(content) <= MOST_KEPT_BYTES else zlib.crc32(content)
@@ -102,6 +103,8 @@ def _as_array(value: Any) -> np.ndarray | None:
 def _copy(collection: Any) -> Any:
     if isinstance(collection, Mapping):
         return dict(collection)
+    if isinstance(collection, CellType):
+        return CellType(*state_of(collection))
     return next(kind(collection) for kind in (list, set, deque) if isinstance(collection, kind))
 
 

@@ -2,6 +2,7 @@
 
 import os
 import random
+import secrets
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import chdir, contextmanager, nullcontext
@@ -40,14 +41,6 @@ def seed_global_generators(seed: int) -> None:
         torch.default_generator.manual_seed(seed)
 
 
-def global_generator_states() -> tuple[object, ...]:
-    """A value that stays equal for as long as nothing draws from them or seeds them anew."""
-    _, keys, *position = np.random.get_state()  # noqa: NPY002
-    torch = sys.modules.get("torch")
-    torch_state = torch.get_rng_state().numpy().tobytes() if torch else None
-    return random.getstate(), np.asarray(keys).tobytes(), position, torch_state
-
-
 def save_global_generators() -> Callable[[], None]:
     """Returns a function that puts the global generators back as they are now."""
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
@@ -71,3 +64,29 @@ def own_global_generators() -> Iterator[None]:
         yield
     finally:
         put_back()
+
+
+class GlobalGeneratorWatch:
+    """Notices draws from the global generators, in a process that has no other use for them.
+
+    It seeds them and twins of them alike, and compares a draw from each, since reading NumPy's
+    state takes as long as several env steps.
+    """
+
+    def __init__(self) -> None:
+        seed = secrets.randbits(32)  # not one that an env would seed them with
+        seed_global_generators(seed)
+        self.python_twin, self.numpy_twin = random.Random(seed), np.random.RandomState(seed)
+        self.torch_state = _torch_state()
+
+    def were_used(self) -> bool:
+        return (
+            random.random() != self.python_twin.random()
+            or np.random.random() != self.numpy_twin.random()  # noqa: NPY002
+            or _torch_state() != self.torch_state
+        )
+
+
+def _torch_state() -> bytes | None:
+    torch = sys.modules.get("torch")
+    return torch.get_rng_state().numpy().tobytes() if torch else None

@@ -4,11 +4,13 @@ Tests load a copy of this file for each run, so that its state starts anew.
 """
 
 import functools
+import importlib
 import itertools
 import logging
 import multiprocessing
 import os
 import random
+import sys
 import time
 from dataclasses import dataclass
 from enum import Enum
@@ -98,6 +100,8 @@ def share(way):
             return random.random()
         case "numpy":
             return np.random.rand()  # noqa: NPY002
+        case "torch":
+            return sys.modules["torch"].rand(())
         case "generator":
             return GENERATOR.random()
         case "iterator":
@@ -133,6 +137,12 @@ class Rarely(Slow):
 
     def extra(self):
         return share(self.way) if self.steps >= self.late and self.steps % 5 == 0 else 0
+
+
+class RarelyWithTorch(Rarely):
+    def __init__(self, first):
+        importlib.import_module("torch")
+        super().__init__("torch", first)
 
 
 class AtFirst(Slow):

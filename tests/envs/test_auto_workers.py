@@ -9,6 +9,7 @@ from dataclasses import replace
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from msgspec.structs import replace as with_changes
 
 from rlctl import imports
@@ -94,6 +95,17 @@ def test_a_workers_env_that_turns_to_shared_state_late_is_taken_back(way, reason
 @pytest.mark.parametrize("way", ["numpy", "generator", "global", "class", "dict", "array"])
 def test_the_same_holds_when_the_trainers_own_envs_do_so_in_that_step(way):
     assert "changes no result" in compared("Rarely", way=way).notices[0]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_an_env_that_uses_torch_needs_one_thread_and_may_not_draw_from_it(threads):
+    before = torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        envs = compared("RarelyWithTorch", first=SEEDS[3])
+    finally:
+        torch.set_num_threads(before)
+    assert ("random generators" if threads == 1 else "it uses torch") in envs.description
 
 
 def test_the_envs_of_several_workers_and_with_several_agents_are_taken_back():

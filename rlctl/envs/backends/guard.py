@@ -16,7 +16,7 @@ from rlctl.envs.reach import TooMuch
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.shared_state import SharedState, with_their_kin
 from rlctl.envs.snapshot import Unreadable
-from rlctl.envs.surroundings import global_generator_states, seed_global_generators
+from rlctl.envs.surroundings import GlobalGeneratorWatch
 from rlctl.errors import RlctlError
 
 
@@ -66,7 +66,7 @@ class TrainersGuard(Guard):
 class WorkersGuard(Guard):
     """Make it before the worker's envs, so that it sees what their constructors do."""
 
-    def __init__(self, settings: EnvSettings, profile: Profile, global_seed: int) -> None:
+    def __init__(self, settings: EnvSettings, profile: Profile) -> None:
         env_module(settings)
         if settings.heuristic:
             imports.load(settings.heuristic)
@@ -77,8 +77,7 @@ class WorkersGuard(Guard):
         self.profile, self.loaded = profile, len(sys.modules)
         self.modules = with_their_kin(profile.modules)
         super().__init__(self.modules, profile)
-        seed_global_generators(global_seed)  # as the envs will find them, whenever they are seeded
-        self.generators = global_generator_states()
+        self.generators = GlobalGeneratorWatch()
 
     def report(self) -> Report:
         return Report(self.modules, self.shared.digests(), "torch" in sys.modules)
@@ -88,6 +87,6 @@ class WorkersGuard(Guard):
             self.loaded = len(sys.modules)
             if late := sorted({*with_their_kin(self.profile.modules)} - {*self.modules}):
                 raise Objection(f"it imports {late[0]} too late to be checked")
-        if global_generator_states() != self.generators:
+        if self.generators.were_used():
             raise Objection("it draws from the global random generators")
         super().check()

@@ -35,10 +35,7 @@ class Job:
     settings: EnvSettings
     plan: EpisodePlan
     rewinding: Shared | None = None
-    seeds_globals: bool = True  # not for envs that join others in a process
-
-    def global_seed(self, env_indices: range) -> int:
-        return self.plan.seed + (env_indices.start << 16)
+    seeds_globals: bool = True  # not where other envs, or a guard, have done so
 
 
 class SyncEnvs:
@@ -81,7 +78,7 @@ class SyncEnvs:
 
     def _seed_globals(self) -> None:
         if self.job.seeds_globals:
-            seed_global_generators(self.job.global_seed(self.env_indices))
+            seed_global_generators(self.job.plan.seed + (self.env_indices.start << 16))
 
     def _carry_out(self, command: Command, adapter: Adapter) -> None:
         buffers, env_index = self.buffers, adapter.env_index

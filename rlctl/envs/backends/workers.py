@@ -90,6 +90,8 @@ class Worker:
         self.send = self.pipe.send
         if is_importable(job.settings.id):  # which is surer than a pickle
             job = dataclasses.replace(job, settings=replace(job.settings, factory=None))
+        if profile:
+            job = dataclasses.replace(job, seeds_globals=False)
         arguments = (
             cloudpickle.dumps({} if profile else _hosts_specs(job.settings.id)),
             job,
@@ -183,8 +185,7 @@ def _serve(
     pipe = Pipe(end, spins)
     try:
         with running_env_code(job.settings):
-            seed = job.global_seed(env_indices)
-            guard = WorkersGuard(job.settings, profile, seed) if profile else None
+            guard = WorkersGuard(job.settings, profile) if profile else None
             with closing(SyncEnvs(job, buffers, env_indices)) as local_envs:
                 _obey(pipe, local_envs, guard)
     except RlctlError as error:
