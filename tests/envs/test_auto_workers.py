@@ -5,6 +5,7 @@ import shutil
 import uuid
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from unittest.mock import Mock
 
 import gymnasium
 import numpy as np
@@ -13,7 +14,7 @@ import torch
 from msgspec.structs import replace as with_changes
 
 from rlctl import imports
-from rlctl.envs.backends import worker_count
+from rlctl.envs.backends import single, worker_count
 from rlctl.envs.backends.single import SingleEnvs
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.factory import Factory
@@ -199,6 +200,27 @@ def test_evaluations_are_the_same_too(name, kwargs):
 
     envs = compared(name, run, plan=EVALUATION, **kwargs)
     assert (envs.description == WITH_A_WORKER) == (name == "Slow")
+
+
+def test_evaluations_get_a_worker_once_they_add_up_to_enough():
+    # On paper a step takes 10 ms, and a worker's start 3 s.
+    measured = {"step_seconds": 0.01, "making_seconds": 0, "loading_seconds": 3}
+    settings = env_settings(f"env={new_copy().__file__}:Slow", "env.num_envs=4", "env.workers=auto")
+    findings = probe(settings)
+    findings = replace(findings, profile=replace(findings.profile, **measured))
+    evaluations, descriptions = [], []
+    with closing(SingleEnvs(settings, findings, EpisodePlan(0, episodes=4), 2)) as envs:
+        for _ in range(3):
+            envs.start_over()
+            evaluations.append(play(envs, 200))
+            descriptions.append(envs.description)
+    assert evaluations[0] == evaluations[2]
+    assert "too short" in descriptions[1] and descriptions[2] == WITH_A_WORKER
+
+
+def test_a_machine_with_no_shared_memory_does_without_workers(monkeypatch):
+    monkeypatch.setattr(single, "shared_memory", Mock(side_effect=PermissionError))
+    assert "no memory can be shared" in compared("Slow").description
 
 
 @pytest.mark.parametrize(("first", "then"), [(0, "auto"), ("auto", 0)])

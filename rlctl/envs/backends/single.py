@@ -1,5 +1,6 @@
 """The back end for single envs, which it steps in this process and in workers."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +11,7 @@ from rlctl.envs.backends.guard import Objection
 from rlctl.envs.backends.guarded_crew import GuardedCrew
 from rlctl.envs.backends.history import History
 from rlctl.envs.backends.sync import Job, SyncEnvs
+from rlctl.envs.backends.worker_count import Estimate
 from rlctl.envs.backends.workers import shared_memory
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.episode_plan import EpisodePlan
@@ -29,29 +31,64 @@ class SingleEnvs(EnvBatch):
     def __init__(
         self, settings: EnvSettings, findings: Findings, plan: EpisodePlan, cores: int
     ) -> None:
-        self.settings, self.findings, self.plan = settings, findings, plan
+        self.settings, self.findings, self.plan, self.cores = settings, findings, plan, cores
         self.notices: list[str] = []  # of workers that were given up in mid-run
         estimate, self._why_no_workers = worker_count.choose(settings, findings, plan, cores)
-        workers = estimate.workers if settings.workers == "auto" else settings.workers
-        shares = _shares(settings.num_envs, workers, findings)
-        allocate = shared_memory if len(shares) > 1 else bytearray
         streams = list(settings.all_streams)
-        buffers = self._buffers = StepBuffers(
-            findings.spaces, settings.num_envs, len(streams), allocate
-        )
-        self._history = History(buffers, LONGEST_REPLAY)
-        self._family, self._is_new = family_of(settings), True
-        job = Job(settings, plan, findings.rewinding if plan.episodes else None)
-        self._guarded: GuardedCrew | None = None  # while it has its workers
-        if estimate.workers and findings.profile:
-            self._guarded = GuardedCrew(
-                job, self._history, shares, cores, findings.profile, estimate
-            )
-        self._crew = self._guarded or Crew(job, buffers, shares, cores, findings.instance)
-        super().__init__({findings.spaces.policy: buffers}, streams, self._describe())
+        new_buffers = partial(StepBuffers, findings.spaces, settings.num_envs, len(streams))
+        is_shared = len(self._shares(estimate)) > 1 or self._may_get_workers
+        try:
+            self._buffers = new_buffers(shared_memory if is_shared else bytearray)
+        except OSError:
+            if not findings.profile or settings.workers != "auto":
+                raise
+            self._buffers = new_buffers(bytearray)
+            estimate, self._why_no_workers = Estimate(), "no memory can be shared"
+        self._history = History(self._buffers, LONGEST_REPLAY)
+        self._family, self._steps_taken = family_of(settings), 0
+        self._crew, self._guarded = self._new_crew(estimate)
+        self._is_new = True
+        super().__init__({findings.spaces.policy: self._buffers}, streams, self._describe())
         self.takes_advice = settings.heuristic is not None
-        is_held_back = settings.workers == 0 and len(shares) == 1
+        is_held_back = settings.workers == 0 and not is_shared
         self.could_use_workers = is_held_back and min(cores, settings.num_envs) > 1
+
+    def _shares(self, estimate: Estimate) -> list[range]:
+        """The envs of this process, and then those of each worker."""
+        settings, findings, num_envs = self.settings, self.findings, self.settings.num_envs
+        if findings.arrangement == "together":
+            workers = estimate.workers if settings.workers == "auto" else settings.workers
+            processes = min(workers + 1, num_envs)
+            ends = [num_envs * n // processes for n in range(processes + 1)]
+        elif num_envs > MOST_PROCESSES:
+            raise UsageError(f"{findings.choice} Set env.num_envs to at most {MOST_PROCESSES}.")
+        else:
+            ends = [0, *range(1 if findings.instance else 0, num_envs + 1)]
+        return [range(*pair) for pair in pairwise(ends)]
+
+    def _new_crew(self, estimate: Estimate) -> tuple[Crew, GuardedCrew | None]:
+        """The crew, and the same again for as long as it has workers that `auto` started."""
+        findings, shares = self.findings, self._shares(estimate)
+        job = Job(self.settings, self.plan, findings.rewinding if self.plan.episodes else None)
+        if estimate.workers and findings.profile:
+            crew = GuardedCrew(job, self._history, shares, self.cores, findings.profile, estimate)
+            return crew, crew
+        return Crew(job, self._buffers, shares, self.cores, findings.instance), None
+
+    @property
+    def _may_get_workers(self) -> bool:
+        """One evaluation may be too short for workers, where a run's many are not."""
+        return bool(self.plan.episodes) and self._why_no_workers == worker_count.TOO_SHORT
+
+    def _reconsider_workers(self) -> None:
+        self._steps_taken += self._history.tick
+        estimate, self._why_no_workers = worker_count.choose(
+            self.settings, self.findings, self.plan, self.cores, self._steps_taken
+        )
+        if estimate.workers:
+            self._crew.close()
+            self._crew, self._guarded = self._new_crew(estimate)
+            self._is_new, self.description = True, self._describe()
 
     def _describe(self) -> str:
         num_envs, workers = self.settings.num_envs, len(self._crew.workers)
@@ -105,6 +142,8 @@ class SingleEnvs(EnvBatch):
         return self.local_envs.adapters[0].env
 
     def start_over(self) -> None:
+        if self._may_get_workers:
+            self._reconsider_workers()
         self._settle()
         if self.findings.arrangement != "together" or self.findings.closing_disturbs:
             # Making one anew is slow, or may not work.
@@ -143,15 +182,3 @@ class SingleEnvs(EnvBatch):
 
     def close(self) -> None:
         self._crew.close()
-
-
-def _shares(num_envs: int, workers: int, findings: Findings) -> list[range]:
-    """The envs of this process, and then those of each worker."""
-    if findings.arrangement == "together":
-        processes = min(workers + 1, num_envs)
-        ends = [num_envs * n // processes for n in range(processes + 1)]
-    elif num_envs > MOST_PROCESSES:
-        raise UsageError(f"{findings.choice} Set env.num_envs to at most {MOST_PROCESSES}.")
-    else:
-        ends = [0, *range(1 if findings.instance else 0, num_envs + 1)]
-    return [range(*pair) for pair in pairwise(ends)]

@@ -1,6 +1,7 @@
 """Works out how many workers pay, from what the start-up check has measured."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import psutil
@@ -19,6 +20,7 @@ LEAST_GAIN = 0.25  # as a share of a step's time, since the measurement is rough
 START_MARGIN = 2  # workers must save this many times what their start takes
 USUAL_TIME_LIMIT = 200  # for an evaluation of an env that states none
 MOST_STEPS = 10**12  # for a run with no budget
+TOO_SHORT = "the run is too short to repay their start"
 
 
 class Estimate(NamedTuple):
@@ -28,9 +30,12 @@ class Estimate(NamedTuple):
 
 
 def choose(
-    settings: EnvSettings, findings: Findings, plan: EpisodePlan, cores: int
+    settings: EnvSettings, findings: Findings, plan: EpisodePlan, cores: int, steps_taken: int = 0
 ) -> tuple[Estimate, str]:
-    """The workers that `auto` starts. Where a slow env gets none, also why not."""
+    """The workers that `auto` starts. Where a slow env gets none, also why not.
+
+    Envs that have `steps_taken` already are expected to take as many again, and must be made anew.
+    """
     profile, num_envs = findings.profile, settings.num_envs
     if settings.workers != "auto" or not profile:
         return Estimate(), ""
@@ -42,9 +47,12 @@ def choose(
         return Estimate(), "its envs share something that each one's close frees"
     if not is_importable(settings.id):
         return Estimate(), "it has no name to import, and may use the calling program's objects"
-    steps = _expected_steps(plan, profile, num_envs, findings.spaces.agents)
+    steps = steps_taken or _expected_steps(plan, profile, num_envs, findings.spaces.agents)
+    if steps_taken:
+        loading_seconds = profile.loading_seconds + num_envs / 2 * profile.making_seconds
+        profile = replace(profile, making_seconds=0, loading_seconds=loading_seconds)
     if not best_estimate(profile, num_envs, steps, cores - 1).workers:
-        return Estimate(), "the run is too short to repay their start"
+        return Estimate(), TOO_SHORT
     estimate = best_estimate(profile, num_envs, steps, min(cores - 1, _workers_that_fit()))
     return estimate, "" if estimate.workers else "too little memory is free"
 
