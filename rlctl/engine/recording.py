@@ -27,7 +27,7 @@ class Call:
     results: list[Any]  # new tensors, or None where an output is skipped or is an argument
     changed: list[Tensor]  # arguments written in place
 
-    @property
+    @cached_property
     def name(self) -> str:
         return str(self.op.overloadpacket.__name__)
 
@@ -35,11 +35,11 @@ class Call:
     def reads(self) -> list[Tensor]:
         return tensors_in((self.args, self.kwargs))
 
-    @property
+    @cached_property
     def writes(self) -> list[Tensor]:
         return self.changed + tensors_in(self.results)
 
-    @property
+    @cached_property
     def tensors(self) -> list[Tensor]:
         return self.reads + tensors_in(self.results)
 

@@ -11,7 +11,7 @@ from rlctl.engine.native.blocks import BLOCK_ROWS, Blocks
 from rlctl.engine.native.program import Program
 from tests.engine.test_program import check, seeded, team_sizes, three_threads  # noqa: F401
 
-ROWS = [2 * BLOCK_ROWS, 2 * BLOCK_ROWS + 9, 1031]  # whole blocks, and primes with a short last one
+ROWS = [2 * BLOCK_ROWS, 2 * BLOCK_ROWS + 9, 2053]  # whole blocks, and primes with a short last one
 
 
 def loss_and_gradients(table, index, valid, *weights):
@@ -24,7 +24,7 @@ def loss_and_gradients(table, index, valid, *weights):
 
 def network_inputs(rows, outputs=2):
     batch = torch.randn(50, 3), torch.randint(50, (rows,)), (torch.rand(rows) > 0.1).float()
-    return *batch, torch.randn(3, 32), torch.randn(32, 48) / 6, torch.randn(48, outputs) / 7
+    return *batch, torch.randn(3, 32), torch.randn(32, 80) / 6, torch.randn(80, outputs) / 9
 
 
 def program_for(function, *inputs):

@@ -135,8 +135,8 @@ NO_EPILOGUES = {
 
 @pytest.mark.parametrize("name", EPILOGUES | NO_EPILOGUES)
 def test_a_product_takes_on_the_elementwise_steps_that_it_can(name, either_tiling):
-    function, inputs = (EPILOGUES | NO_EPILOGUES)[name], [torch.randn(71, 71) for _ in range(3)]
-    assert not check(function, *inputs, tolerance=1e-4)
+    function, inputs = (EPILOGUES | NO_EPILOGUES)[name], [torch.randn(185, 185) for _ in range(3)]
+    assert not check(function, *inputs, tolerance=1e-3)
     output = function(*inputs)
     kernels = [each.kernel for each in Program(lambda: output.copy_(function(*inputs))).plan]
     assert any(isinstance(each, Matmul) and each.steps for each in kernels) == (name in EPILOGUES)

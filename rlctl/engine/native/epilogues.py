@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from rlctl.engine.native.fusion import LEAST_NUMBERS
 from rlctl.engine.native.kernel_calls import KernelCall
 from rlctl.engine.native.kernels import LANES, Axis, Map, Step
 from rlctl.engine.native.products import Matmul
 from rlctl.engine.recording import Call, storage_of, view_of
 
+LEAST_NUMBERS = 2**15  # fewer gain too little to repay compiling a kernel for each pairing
 REACH = 8  # calls that a product may be moved past, as those for the gradients of its layer
 
 

@@ -19,7 +19,9 @@ def tile_shape(rows: int, columns: int) -> tuple[int, int]:
     if processor.has("avx512f"):
         if rows <= 2:
             return 2, 8 * LANES
-        return (6, 4 * LANES) if columns > 2 * LANES else (12, 2 * LANES)
+        if columns <= 2 * LANES:
+            return 12, 2 * LANES
+        return (4 if rows in (8, 16) else 6), 4 * LANES  # where 6 would leave much over
     if rows <= 2:
         return 2, (4 if rows == 1 else 2) * LANES
     return (6 if columns > 8 else 8), LANES
@@ -236,7 +238,7 @@ class DotProducts:
                 totals = totals + bias.shuffled([*columns] * height)
             function.store(corner[0], totals)
 
-        most_sums = 16 if processor.has("avx512f") else 4
+        most_sums = 8 if processor.has("avx512f") else 4
         pointers = function.arguments(len(self.rows.strides))
         tiles(function, self.rows, max(1, most_sums // len(columns)), pointers, fill)
 
