@@ -17,7 +17,7 @@ from rlctl.envs import contract
 from rlctl.envs.backends.atari.family import Atari
 from rlctl.envs.backends.atari.games import make_single
 from rlctl.envs.backends.atari.ids import names_atari_game
-from rlctl.envs.conventions.base import attribute
+from rlctl.envs.conventions.base import sub_envs
 from rlctl.envs.conventions.recognising import adapted, convention_of
 from rlctl.envs.factory import is_importable
 from rlctl.envs.family import Family
@@ -64,8 +64,7 @@ def _finished(env: Any, settings: EnvSettings) -> Any:
         reference = f"{library}:{wrapper}" if wrapper.isidentifier() else wrapper
         env = _wrapped(env, imports.load(reference), arguments)
     if convention := convention_of(env, settings.id):
-        sub_envs = attribute(env, "envs")
-        inside = layers(sub_envs[0]) if isinstance(sub_envs, list) and sub_envs else []
+        inside = [layer for each in sub_envs(env)[:1] for layer in layers(each)]
         contract.check_not_normalising([*layers(env), *inside], settings.id)
         env = adapted(env, convention, settings.id)
         contract.check_simulator(env, settings)

@@ -57,6 +57,7 @@ class Simulator(ABC):
     can_reset = True  # whether `reset` really starts new episodes
     time_limit: int | None = None  # in steps, if it is known
     device: Any = None  # the torch device on which it takes its actions; None for NumPy arrays
+    keeps_state = True  # between episodes, in attributes that are worth saving
     exists_once = False  # if so, evaluation borrows this object, and training's episodes restart
 
     @abstractmethod

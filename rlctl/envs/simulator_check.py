@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from rlctl.envs.backends.batched import BatchedEnvs
 from rlctl.envs.behaviour import _choose_at_random as choose_at_random
-from rlctl.envs.conventions.base import Adapted
+from rlctl.envs.conventions.base import own_object
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.findings import Findings
 from rlctl.envs.instance import Instance
@@ -73,7 +73,7 @@ def _obstacle_to_second(
     except (Exception, SystemExit) as error:
         cause = textwrap.shorten(f"{type(error).__name__}: {error}".splitlines()[-1], 160)
         return f"a second cannot be made ({cause.rstrip('.')})"
-    if _own_object(second) is _own_object(instance.env):
+    if own_object(second) is own_object(instance.env):
         return "the factory gives the same object each time"
     with suppress(Exception):
         with closing(BatchedEnvs(second, spaces, EpisodePlan(1), family_of(settings))) as neighbour:
@@ -85,10 +85,6 @@ def _obstacle_to_second(
         instance.close()
     instance.remake()
     return "two of them disturb each other"
-
-
-def _own_object(simulator: Simulator) -> object:
-    return simulator.env if isinstance(simulator, Adapted) else simulator
 
 
 def _play(
@@ -109,6 +105,7 @@ def _play(
                 _step_at_random(neighbour, step)
         _step_at_random(envs, step)
         trace.append(envs.buffers.block.tobytes())
+    envs.start_over()
     return trace
 
 

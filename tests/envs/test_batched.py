@@ -266,3 +266,40 @@ def test_a_last_observation_may_be_nan_only_after_a_true_end(within_step, flag):
     else:
         with pytest.raises(RlctlError, match=r"(?i)at step 32: .*nan"):
             train(env)
+
+
+class Levelled(NumpyVector):
+    """Pays its level, which is the number of steps that it has taken."""
+
+    def __init__(self, num_envs):
+        super().__init__(num_envs, within_step=True, declared=AutoresetMode.SAME_STEP)
+        self.level = 0
+
+    def step(self, actions):
+        seen, paid, *rest = super().step(np.zeros_like(actions))
+        self.level += 1
+        return seen, np.full_like(paid, self.level), *rest
+
+
+class LevelledTimer(Timer):
+    level = 0
+
+    def step(self, action):
+        seen, _, *rest = super().step(0 * action)
+        self.level += 1
+        return seen, float(self.level), *rest
+
+
+@pytest.mark.parametrize("kind", ["vector", "sub-envs", "one object"])
+def test_a_curriculum_outlasts_a_resume_and_neither_the_check_nor_evaluation_moves_it(kind):
+    def given():
+        if kind == "sub-envs":
+            return partial(
+                SyncVectorEnv, [LevelledTimer] * 8, True, "same", AutoresetMode.SAME_STEP
+            )
+        return Levelled if kind == "vector" else Levelled(8)
+
+    run = train(given(), steps=512, eval__every=256)
+    run = rlctl.resume(run.path, env=given(), overrides={"steps": 768})
+    # The episodes of 32 steps pay 4 times their mean level.
+    assert [row["episode_return"] for row in run.metrics] == [4 * 16.5, 4 * 48.5, 4 * 80.5]

@@ -21,6 +21,7 @@ from rlctl.envs.episode_table import EpisodeTable
 from rlctl.envs.family import Family
 from rlctl.envs.protocol import EnvBatch, Episode, State
 from rlctl.envs.simulator import Simulator, Step
+from rlctl.envs.simulator_state import SimulatorState
 from rlctl.envs.spaces import Spaces, nest
 from rlctl.envs.surroundings import seed_global_generators
 from rlctl.envs.values import EnvMistake
@@ -59,6 +60,7 @@ class BatchedEnvs(EnvBatch):
         is_ours = simulator.can_restart and max_steps != simulator.time_limit
         self.max_steps = max_steps if is_ours else None  # where the simulator does not count them
         self.tick = 0
+        self.state: SimulatorState | None = None  # from the first reset on
         self.actions: Any = None  # from `send` to `receive`
         self.staggers_later = False  # once an episode has shown what the time limit is
 
@@ -75,6 +77,8 @@ class BatchedEnvs(EnvBatch):
         buffers, time_limit = self._buffers, self.max_steps or self.simulator.time_limit
         buffers.events[:] = 0
         step = self._reset()
+        if self.simulator.keeps_state and not self.state:
+            self.state = SimulatorState(self.simulator)
         self.is_whole[:] = self.view.per_slot(step.under_way, "under_way") == 0
         self.limits = self.lengths + self.max_steps if self.max_steps else None
         self.staggers_later = False
@@ -321,17 +325,32 @@ class BatchedEnvs(EnvBatch):
     def start_over(self) -> None:
         self.tick = 0
         self._buffers.block[:] = 0
+        if self.state:
+            self.state.restore()
 
     def first_env(self) -> Any:
         return self.simulator
 
     def state_dict(self) -> State:
-        return {"tick": self.tick}
+        return {"tick": self.tick, "attributes": self.state.changes() if self.state else []}
 
     def load_state_dict(self, state: State, *, same_task: bool = True) -> str:
+        """Attributes are restored only for the `same_task`: they could undo a new setting."""
+        loss = f"{self.name} cannot save its envs, so it goes on from new episodes"
+        saved = state.get("attributes", [])
+        if any(saved) and not self.state:
+            self.begin()  # as at the start of the run, since the attributes are changes from that
         self._buffers.tick[0] = self.tick = int(state["tick"])
+        if self.state and any(saved) and same_task:
+            present = self.state.changes()
+            try:
+                self.state.restore(saved)
+                self.begin()
+                return loss
+            except Exception:  # an attribute may name a thing that is gone, such as a body
+                self.state.restore(present)
         self.begin()
-        return f"{self.name} cannot save its envs, so it goes on from new episodes"
+        return f"{loss}, and its own state starts anew" if any(saved) else loss
 
     def close(self) -> None:
         if self.must_close:

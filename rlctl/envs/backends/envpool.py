@@ -26,7 +26,8 @@ def has_twin(settings: EnvSettings) -> bool:
 
 class EnvPool(Simulator):
     name = "EnvPool"
-    resets_within_step, can_restart = False, True
+    resets_within_step = keeps_state = False
+    can_restart = True
 
     def __init__(
         self, settings: EnvSettings, spaces: Spaces | None, cores: int, render: bool = False

@@ -66,6 +66,17 @@ def attribute(env: Any, name: str) -> Any:
     return getattr(getattr(env, "unwrapped", None), name, None) if value is None else value
 
 
+def own_object(simulator: Simulator) -> Any:
+    """The object that the user's code made."""
+    return simulator.env if isinstance(simulator, Adapted) else simulator
+
+
+def sub_envs(env: Any) -> list[Any]:
+    """The single envs that a vector env steps in this process, if it is made of such."""
+    envs = attribute(env, "envs")
+    return [each for each in envs if hasattr(each, "step")] if isinstance(envs, list) else []
+
+
 def has_entries(value: Any) -> bool:
     """Whether it is a dict, or a TensorDict."""
     return hasattr(value, "keys")

@@ -12,7 +12,7 @@ from rlctl.envs.spaces import Array, Spaces
 
 class ThreadedAtari(Simulator):
     name = "ALE's threaded env"
-    resets_within_step = False
+    resets_within_step = keeps_state = False
 
     def __init__(self, settings: EnvSettings, spaces: Spaces, cores: int) -> None:
         self.num_envs, self.shape = settings.num_envs, spaces.observations[0].shape
