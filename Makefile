@@ -33,6 +33,7 @@ $(BIN)/pip:
 	$(INSTALL) --editable ".[test]"
 	touch $@
 
-.venv/bench.stamp: pyproject.toml constraints.txt benchmarks/requirements.txt | $(BIN)/pip
+.venv/bench.stamp: pyproject.toml constraints.txt $(wildcard benchmarks/requirements*.txt) | $(BIN)/pip
 	$(INSTALL) --editable ".[all]" --requirement benchmarks/requirements.txt
+	$(INSTALL) --no-deps --requirement benchmarks/requirements-no-deps.txt
 	touch $@

@@ -12,7 +12,13 @@ from pathlib import Path
 from benchmarks.process import Trace, watch
 from benchmarks.work import Work
 
-PEERS = {"sb3": "stable_baselines3", "sbx": "sbx", "rltools": "rltools"}
+PEERS = {
+    "sb3": "stable_baselines3",
+    "sbx": "sbx",
+    "rltools": "rltools",
+    "rsl_rl": "rsl_rl",
+    "rejax": "rejax",
+}
 """Each peer's name here, and the module that it installs."""
 
 Until = Callable[[Trace], bool]

@@ -7,7 +7,7 @@ from typing import Any
 from benchmarks import compare
 from benchmarks.compare import Case
 from benchmarks.measure import rlctl, runner
-from benchmarks.work import Work
+from benchmarks.work import BATCHED_ENVS, Work
 
 ENVS = "benchmarks/envs.py"
 BASE = Work(f"{ENVS}:Vector", num_envs=16, horizon=64, minibatch=256, epochs=4)
@@ -34,12 +34,11 @@ def case(work: Work) -> Case:
 
 
 def variations(base: Work) -> dict[str, Work]:
-    rollout = base.num_envs * base.horizon
     changes: dict[str, dict[str, Any]] = {
         "base": {},
         "units-256": {"hidden": 256},
         "units-1024": {"hidden": 1024},
-        "envs-1": {"num_envs": 1, "horizon": rollout},
+        "envs-1": {"num_envs": 1, "horizon": base.rollout},
         "envs-1024": {"num_envs": 1024, "horizon": 8},
         "observation-4000": {"env_kwargs": base.env_kwargs | {"size": 4000}},
         "dict": {"env": f"{ENVS}:Entries"},
@@ -56,11 +55,17 @@ def variations(base: Work) -> dict[str, Work]:
     return {name: replace(base, **change) for name, change in changes.items()}
 
 
+def with_slots(slots: int) -> Case:
+    """A batched env at a fixed number of minibatches. A steady rate means time linear in slots."""
+    work = Work(f"{BATCHED_ENVS}:Canned", slots, horizon=24, minibatch=6 * slots, epochs=5)
+    return Case({"rlctl": rlctl(work), "rsl_rl": runner("rsl_rl", work)})
+
+
 CASES = {
     f"{algorithm}/{name}": case(work)
     for algorithm, base in ALGORITHMS.items()
     for name, work in variations(base).items()
-}
+} | {f"slots/{slots}": with_slots(slots) for slots in (1024, 4096, 16384)}
 
 if __name__ == "__main__":
     sys.exit(compare.run(CASES, compare.parser(__doc__, CASES, seconds=1.5).parse_args()))

@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks import compare, launch, zoo
 from benchmarks.compare import Case
 from benchmarks.measure import Figure, Measurement, command, fastest, rlctl, runner
-from benchmarks.work import Work
+from benchmarks.work import BATCHED_ENVS, Work
 
 CARTPOLE = Work("CartPole-v1", num_envs=8, horizon=32, minibatch=256, epochs=20)
 PENDULUM = Work("Pendulum-v1", num_envs=4, horizon=1024, minibatch=256, epochs=2)
@@ -21,6 +21,19 @@ ACTOR_CRITIC = Work("CartPole-v1", num_envs=16, horizon=5, algo="actor_critic")
 # These two have a step budget, since their work changes as the run goes on.
 PPO_CMA = Work("Pendulum-v1", 16, 128, algo="ppo_cma", hidden=None, steps=16 * 128 * 14)
 HOPPER = Work("Hopper-v5", 16, 128, minibatch=256, epochs=10, steps=16 * 128 * 24, cores=2)
+
+PENDULUMS = Work(f"{BATCHED_ENVS}:Pendulums", num_envs=1024, horizon=24, minibatch=6144, epochs=5)
+CARTPOLES = Work(f"{BATCHED_ENVS}:cartpoles", num_envs=1024, horizon=16, minibatch=4096, epochs=2)
+# The sizes of a legged robot's task: 48 observed numbers and 12 motors.
+ROBOTS = replace(
+    PENDULUMS,
+    env=f"{BATCHED_ENVS}:Canned",
+    env_kwargs={"size": 48, "actions": 12},
+    num_envs=4096,
+    minibatch=24576,
+    hidden=[512, 256, 128],
+    cores=None,
+)
 
 
 def against(work: Work, *overrides: str, **targets: float) -> Case:
@@ -39,6 +52,23 @@ def pong(device: str) -> Case:
     in_processes = replace(work, options={"subprocesses": True})
     case.contenders["sb3"] = fastest(runner("sb3", work), runner("sb3", in_processes))
     return case
+
+
+def batched(work: Work, gymnax_id: str, **targets: float) -> Case:
+    """rsl_rl has no discrete actions, so it always steps the pendulums. rejax steps gymnax."""
+    contenders = {
+        "rlctl": rlctl(work),
+        "rsl_rl": runner("rsl_rl", replace(work, env=PENDULUMS.env)),
+        "rejax": runner("rejax", replace(work, env=gymnax_id)),
+    }
+    return Case(contenders, targets)
+
+
+def robots(device: str) -> Case:
+    """A large network on an env whose tensors are on `device`. Only a GPU has a target."""
+    work = replace(ROBOTS, device=device, env_kwargs=ROBOTS.env_kwargs | {"device": device})
+    contenders = {"rlctl": rlctl(work), "rsl_rl": runner("rsl_rl", work)}
+    return Case(contenders, {} if device == "cpu" else {"rsl_rl": 2})
 
 
 @functools.cache
@@ -76,6 +106,11 @@ def cases(device: str = "cpu") -> dict[str, Case]:
         "cheetah-workers": against(wide_cheetah, "env.workers=auto", rltools=1.3),
         "actor-critic": against(ACTOR_CRITIC, sb3=5),
         "masks": against(TAXI, sb3=5),
+        "pendulums": batched(PENDULUMS, "Pendulum-v1", rsl_rl=4, rejax=1.7),
+        "cartpoles": batched(CARTPOLES, "CartPole-v1", rsl_rl=4, rejax=1.7),
+        "pendulums-2-cores": batched(replace(PENDULUMS, cores=2), "Pendulum-v1", rejax=2),
+        "cartpoles-2-cores": batched(replace(CARTPOLES, cores=2), "CartPole-v1", rejax=2),
+        "robots": robots(device),
         "ppo-cma-update": Case(
             {
                 "rlctl": rlctl(PPO_CMA, clock="update_seconds"),
@@ -112,7 +147,9 @@ def cases(device: str = "cpu") -> dict[str, Case]:
 
 def main() -> int:
     parser = compare.parser(__doc__, cases(), seconds=5)
-    parser.add_argument("--device", default="cpu", help="for pong (default: %(default)s)")
+    parser.add_argument(
+        "--device", default="cpu", help="for pong and robots (default: %(default)s)"
+    )
     options = parser.parse_args()
     return compare.run(cases(options.device), options)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from benchmarks import launch, report, zoo
 from benchmarks.process import Row, Trace
 from benchmarks.runners.job import RECENT_EPISODES
-from benchmarks.work import Work
+from benchmarks.work import BATCHED_ENVS, Work
 
 COLUMNS = {
     "with start-up": ("wall_seconds", "{:.1f} s"),
@@ -29,9 +29,10 @@ RLCTL = {  # overrides and cores
 class Task:
     env: str
     score: float
-    steps: int  # rlctl's budget, which its schedules follow
+    steps: int | None  # rlctl's budget, which its schedules follow
     cap: float  # seconds after which a run counts as never passing
     peers: dict[str, Work]
+    num_envs: int | None = None  # of a batched env, which has no workers and no EnvPool twin
 
 
 RLTOOLS_PENDULUM = Work(
@@ -52,6 +53,14 @@ RLTOOLS_CHEETAH = Work(
     steps=1_000_000,
     options={"NORMALIZE_OBSERVATIONS": True, "OPTIMIZER_ALPHA": 3e-4},
 )
+# The usual sizes for rsl_rl, with its default settings. A discount of 0.95 or 0.9 was no faster.
+RSL_RL_PENDULUMS = Work(
+    f"{BATCHED_ENVS}:Pendulums",
+    num_envs=1024,
+    horizon=24,
+    minibatch=6144,
+    epochs=5,
+)
 TASKS = {
     "cartpole": Task("CartPole-v1", 475, 50_000, 90, {"sb3": zoo.CARTPOLE}),
     "pendulum": Task(
@@ -59,6 +68,7 @@ TASKS = {
     ),
     "lander": Task("LunarLander-v3", 200, 1_000_000, 600, {"sb3": zoo.LANDER}),
     "cheetah": Task("HalfCheetah-v5", 3000, 1_000_000, 150, {"rltools": RLTOOLS_CHEETAH}),
+    "pendulums": Task(RSL_RL_PENDULUMS.env, -200, None, 120, {"rsl_rl": RSL_RL_PENDULUMS}, 1024),
 }
 
 
@@ -76,7 +86,7 @@ def first_pass(task: Task, label: str, seed: int, overrides: Sequence[str]) -> R
         work = replace(task.peers[label], seed=seed, scored=True)
         return passed(launch.run_runner(label, work, launch.new_folder(), until))
     own, cores = RLCTL[label]
-    work = Work(task.env, hidden=None, steps=task.steps, seed=seed, cores=cores)
+    work = Work(task.env, task.num_envs, hidden=None, steps=task.steps, seed=seed, cores=cores)
     return passed(launch.train_rlctl(work, launch.new_folder(), until, *own, *overrides))
 
 
@@ -106,7 +116,7 @@ def main() -> int:
     rows: list[Row] = []
     for name in options.names:
         task = replace(TASKS[name], cap=options.cap or TASKS[name].cap)
-        for label in [*(["rlctl"] if options.plain else RLCTL), *task.peers]:
+        for label in [*(["rlctl"] if options.plain or task.num_envs else RLCTL), *task.peers]:
             if report.wanted(label, options):
                 measure = functools.partial(over_seeds, task, label, options.seeds, options.set)
                 result = report.attempt(f"{name}: {label}", measure)

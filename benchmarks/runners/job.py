@@ -40,11 +40,11 @@ class Job:
         }
         print(json.dumps(row), file=self.metrics)
 
-    def make_env(self) -> Any:
+    def make_env(self, **kwargs: Any) -> Any:
         file, _, name = self.work.env.rpartition(".py:")
         if file:
             env = getattr(importlib.import_module(file.replace("/", ".")), name)
-            return env(**self.work.env_kwargs)
+            return env(**self.work.env_kwargs, **kwargs)
         env = gym.make(name, disable_env_checker=True, **self.work.env_kwargs)
         return _Scored(env, self.returns) if self.work.scored else env
 

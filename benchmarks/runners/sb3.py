@@ -65,7 +65,7 @@ def make_envs(job: Job) -> VecEnv:
 
 def settings(work: Work) -> dict[str, Any]:
     """The algorithm's arguments. As in RL Zoo, "lin_0.2" falls linearly from 0.2 to 0."""
-    network: dict[str, Any] = {} if work.pixels else {"net_arch": [work.hidden] * 2}
+    network: dict[str, Any] = {} if work.pixels else {"net_arch": work.layers}
     if work.memory:
         network["lstm_hidden_size"] = work.memory
     sizes = {"n_steps": work.horizon, "batch_size": work.minibatch, "n_epochs": work.epochs}
