@@ -76,7 +76,7 @@ class Reach:
         if is_constant(value):
             return ()
         if isinstance(value, types.ModuleType | type):
-            home = value.__module__ if isinstance(value, type) else value.__name__
+            home = getattr(value, "__module__" if isinstance(value, type) else "__name__", None)
             if home not in self.modules:
                 return ()
             self.mutable[name] = value
@@ -112,7 +112,8 @@ class Reach:
 
 
 def is_constant(value: Any) -> bool:
-    is_annotation = type(value).__module__ in ("typing", "typing_extensions", "__future__")
+    home = getattr(type(value), "__module__", None)  # SWIG's types have none
+    is_annotation = home in ("typing", "typing_extensions", "__future__")
     is_enum = isinstance(value, type) and issubclass(value, Enum)
     return is_annotation or is_enum or isinstance(value, CONSTANTS)
 

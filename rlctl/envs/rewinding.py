@@ -43,5 +43,5 @@ def snapshot_of(env: Any, shared: Shared) -> Snapshot | None:
 def _frees_nothing(close: Any) -> bool:
     if not hasattr(close, "__code__"):
         return False
-    is_gymnasiums = close.__module__.startswith(("gymnasium.core", "gymnasium.envs."))
+    is_gymnasiums = str(close.__module__).startswith(("gymnasium.core", "gymnasium.envs."))
     return is_gymnasiums or not close.__code__.co_names

@@ -1,6 +1,7 @@
 """The state that an env's instances can share within a process: that of its modules and classes."""
 
 import hashlib
+import os
 import sys
 import types
 from collections import deque
@@ -13,7 +14,7 @@ from rlctl import imports
 from rlctl.envs.inventory import SCALARS, SEEDED
 from rlctl.envs.making import layers
 from rlctl.envs.reach import Reach, is_constant
-from rlctl.envs.snapshot import Snapshot
+from rlctl.envs.snapshot import Snapshot, is_readable
 
 FRAMEWORKS = ("gymnasium", "pettingzoo")  # of these, only the modules of the env's classes count
 
@@ -29,7 +30,7 @@ def use_torch(modules: Sequence[str]) -> bool:
     """Whether one of these loaded modules has imported torch, or a part of it, at its top."""
     namespaces = (vars(sys.modules[name]) for name in modules if name in sys.modules)
     return any(
-        isinstance(value, types.ModuleType) and _package(value.__name__) == "torch"
+        type(value) is types.ModuleType and _package(value.__name__) == "torch"
         for namespace in namespaces
         for value in namespace.values()
     )
@@ -50,7 +51,14 @@ class SharedState(Snapshot):
         roots: dict[str, Any] = {_short_name(name): sys.modules.get(name) for name in modules}
         roots["the registered spec"] = gymnasium.registry.get(spec_id or "")
         self.reach = Reach(roots, set(modules))
-        super().__init__(self.reach.mutable)
+        objects = {
+            name: value
+            for name, value in self.reach.mutable.items()
+            if _package(name) not in FRAMEWORKS or is_readable(value)  # Box2D's shapes stay put
+        }
+        if any(map(_reads_variables, self.reach.objects.values())):
+            objects["the environment variables"] = vars(os.environ)["_data"]
+        super().__init__(objects)
 
     def digests(self) -> dict[str, bytes]:
         """A digest of each object, which is the same in any process that has the same object."""
@@ -89,6 +97,12 @@ def _text(value: Any) -> str:
 def _part_text(part: Any) -> str:
     is_spelt_out = isinstance(part, (*SCALARS, complex, tuple, frozenset, types.CodeType))
     return _text(part) if is_spelt_out else ""
+
+
+def _reads_variables(value: Any) -> bool:
+    if not isinstance(value, types.FunctionType) or _package(str(value.__module__)) in FRAMEWORKS:
+        return False
+    return bool({"environ", "getenv"} & {*value.__code__.co_names})
 
 
 def _is_seeded(key: Any) -> bool:

@@ -93,6 +93,14 @@ def state_of(value: Any) -> Any:
     return content if len(content) <= MOST_KEPT_BYTES else zlib.crc32(content)
 
 
+def is_readable(value: Any) -> bool:
+    try:
+        state_of(value)
+    except Exception:
+        return False
+    return True
+
+
 def _as_array(value: Any) -> np.ndarray | None:
     torch = sys.modules.get("torch")
     if torch and type(value) is torch.Tensor and value.is_cpu:

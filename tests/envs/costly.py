@@ -156,6 +156,11 @@ class AtFirst(Slow):
         return self.number * (self.steps >= LATE)
 
 
+class Configured(Slow):
+    def extra(self):
+        return os.environ.get("SLOW_BONUS", 0)
+
+
 class Unseeded(Slow):
     def extra(self):
         return random.SystemRandom().random()

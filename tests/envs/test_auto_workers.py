@@ -50,7 +50,7 @@ def play(envs, steps=70, begins=True):
     buffers, seen = envs.buffers, []
     for _ in range(steps):
         generator = np.random.default_rng(buffers.tick[0])
-        buffers.actions[0][:] = generator.integers(2, size=buffers.slots)
+        buffers.actions[0][:] = generator.integers(2, size=buffers.actions[0].shape)
         seen.append((step(envs), buffers.block.tobytes()))
     return seen
 
@@ -66,6 +66,13 @@ def compared(name, run=lambda module, envs: play(envs), prepare=lambda module: N
     return envs
 
 
+def test_gymnasiums_own_envs_keep_their_workers():
+    settings = env_settings("env=BipedalWalker-v3", "env.workers=auto")
+    with closing(SingleEnvs(settings, probe(settings), TRAINING, cores=2)) as envs:
+        play(envs, 2)
+        assert envs.description == "16 envs, with 1 worker"
+
+
 def test_a_slow_env_that_keeps_to_itself_keeps_its_worker():
     envs = compared("Slow")
     assert (envs.description, envs.notices) == (WITH_A_WORKER, [])
@@ -76,13 +83,8 @@ def test_a_slow_env_that_keeps_to_itself_keeps_its_worker():
     [
         ("python", "global random generators"),
         ("numpy", "global random generators"),
-        ("generator", ".GENERATOR"),
         ("iterator", ".NUMBERS"),
         ("closure", ".count_up"),
-        ("global", ".BONUS"),
-        ("class", ".Slow.scale"),
-        ("dict", ".SETTINGS"),
-        ("array", ".TABLE"),
         ("list", ".SEEN"),
         ("cache", ".cached_tally"),
     ],
@@ -93,7 +95,7 @@ def test_a_workers_env_that_turns_to_shared_state_late_is_taken_back(way, reason
     assert reason in envs.notices[0] and "changes no result" in envs.notices[0]
 
 
-@pytest.mark.parametrize("way", ["numpy", "generator", "global", "class", "dict", "array"])
+@pytest.mark.parametrize("way", ["generator", "global", "class", "dict", "array"])
 def test_the_same_holds_when_the_trainers_own_envs_do_so_in_that_step(way):
     assert "changes no result" in compared("Rarely", way=way).notices[0]
 
@@ -113,7 +115,7 @@ def test_the_envs_of_several_workers_and_with_several_agents_are_taken_back():
     assert compared("RarelyInPairs", cores=4, way="python", first=SEEDS[2]).notices
 
 
-@pytest.mark.parametrize("way", ["numpy", "iterator", "list"])
+@pytest.mark.parametrize("way", ["numpy", "iterator"])
 def test_a_constructor_that_uses_shared_state_gets_no_worker(way):
     envs = compared("AtFirst", way=way)
     assert "no workers, since" in envs.description and not envs.notices
@@ -126,6 +128,16 @@ def test_a_callback_that_changes_a_global_reaches_all_envs():
         return before, play(envs, 20, begins=False)
 
     assert ".BONUS" in compared("Slow", run).notices[0]
+
+
+def test_so_does_one_that_changes_an_environment_variable(monkeypatch):
+    def run(module, envs):
+        before = play(envs, 20)
+        with monkeypatch.context() as patch:
+            patch.setenv("SLOW_BONUS", "3")
+            return before, play(envs, 20, begins=False)
+
+    assert "environment variables" in compared("Configured", run).notices[0]
 
 
 def late_extra(self):

@@ -10,7 +10,7 @@ from rlctl.envs.backends.adapters import Anchor
 from rlctl.envs.backends.crew import Crew
 from rlctl.envs.backends.guard import Objection, TrainersGuard
 from rlctl.envs.backends.history import History, shown
-from rlctl.envs.backends.sync import Command, Job, Reply, SyncEnvs
+from rlctl.envs.backends.sync import Command, Job, Reply
 from rlctl.envs.backends.worker_count import Estimate
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.findings import Profile
@@ -61,10 +61,10 @@ class GuardedCrew(Crew):
             try:
                 self._guard = self._vet()
                 return
-            except RlctlError as error:
+            except Exception as error:  # the env's objects may fail in any way when they are read
                 self._dismiss(error)
         self._resume_generators()  # as if all envs had been made in one go
-        self._adopt(SyncEnvs(replace(self.job, seeds_globals=False), self.buffers, self.lent))
+        self._adopt(self._newcomers())
 
     def _vet(self) -> TrainersGuard:
         assert self.profile
@@ -100,16 +100,15 @@ class GuardedCrew(Crew):
 
     def _take_back(self, guard: TrainersGuard, command: Command) -> Reply:
         """Carries out the command on new envs, in place of the workers'."""
-        buffers, job = self.buffers, replace(self.job, seeds_globals=False)
+        buffers = self.buffers
         with self._keeping_own_rows():
             with guard.shared.as_it_was(), own_global_generators():
-                newcomers = self._resources.enter_context(closing(Crew(job, buffers, [self.lent])))
+                newcomers = self._newcomers()
                 buffers.block[:] = self._before.block
                 if command == "step":
                     self._catch_up(newcomers)
             replies = newcomers.run(command)
-        self.local += newcomers.local
-        self.shares = [range(buffers.num_envs)]
+        self._adopt(newcomers)
         return replies
 
     def _catch_up(self, newcomers: Crew) -> None:
@@ -144,8 +143,13 @@ class GuardedCrew(Crew):
             row[...] = values
         buffers.reported |= reported
 
-    def _adopt(self, envs: SyncEnvs) -> None:
-        self.local.append(self._resources.enter_context(closing(envs)))
+    def _newcomers(self) -> Crew:
+        """New envs in this process, in place of the workers'."""
+        crew = Crew(replace(self.job, seeds_globals=False), self.buffers, [self.lent])
+        return self._resources.enter_context(closing(crew))
+
+    def _adopt(self, newcomers: Crew) -> None:
+        self.local += newcomers.local
         self.shares = [range(self.buffers.num_envs)]
 
     def reopen(self) -> None:
