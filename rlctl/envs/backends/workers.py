@@ -36,6 +36,8 @@ from rlctl.output import survive_lost_output
 SPAWN = multiprocessing.get_context("spawn")
 # Waking a sleeping process takes as long as several env steps, so both sides first spin.
 SPIN_SECONDS = 0.001
+# Giving way takes this long only if another process ran, which spinning would hold up.
+DISPLACED_SECONDS, REST_SECONDS = 0.0003, 0.1
 SECONDS_TO_CLOSE = 3
 # Not `time.sleep(0)`, which Linux rounds up to 50 µs.
 _give_way = getattr(os, "sched_yield", lambda: None)
@@ -53,6 +55,7 @@ class Pipe:
 
     def __init__(self, end: socket.socket, spins: bool) -> None:
         self.spin_seconds = SPIN_SECONDS if spins else 0
+        self.rests_until = 0.0
         self.end, self.reader, self.selector = end, end.makefile("rb"), selectors.DefaultSelector()
         self.selector.register(end, selectors.EVENT_READ)
 
@@ -62,13 +65,23 @@ class Pipe:
 
     def receive(self) -> Any:
         """The next message, or None once the other side is gone."""
-        deadline = time.perf_counter() + self.spin_seconds
-        while time.perf_counter() < deadline and not self.selector.select(0):
-            _give_way()
+        self._spin()
         try:
             return pickle.load(self.reader)
         except (EOFError, OSError, pickle.UnpicklingError):
             return None
+
+    def _spin(self) -> None:
+        """Waits a moment for a message without sleeping, unless others lately needed the core."""
+        now = time.perf_counter()
+        if now < self.rests_until:
+            return
+        deadline = now + self.spin_seconds
+        while now < deadline and not self.selector.select(0):
+            _give_way()
+            before, now = now, time.perf_counter()
+            if now - before > DISPLACED_SECONDS:
+                self.rests_until = now + REST_SECONDS
 
     def close(self) -> None:
         for resource in (self.selector, self.reader, self.end):
