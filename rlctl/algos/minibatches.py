@@ -115,7 +115,7 @@ class Minibatches:
 
     def _rows(self, starts: Array) -> Tensor:
         """[minibatches, rows]"""
-        filled = starts.take(np.arange(self.count(starts) * self.width), mode="wrap")
+        filled = np.resize(starts, self.count(starts) * self.width)
         rows = filled.reshape(-1, 1, self.width) + self._offsets
         return torch.from_numpy(rows.reshape(-1, len(self._minibatch.rows))).to(self.rollout.device)
 

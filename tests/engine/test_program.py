@@ -152,6 +152,13 @@ def test_channels_are_moved_last(channels, dtype):
     assert not check(function, images, tolerance=0) and Interleave in kernels_of(function, images)
 
 
+@pytest.mark.skipif(not processor.has("sse"), reason="only x86 is told to flush")
+def test_subnormal_results_are_zero_in_every_thread_and_only_in_kernels(three_threads):
+    x, output = torch.full((2**18,), 1e-20), torch.ones(2**18)
+    Program(lambda: output.copy_(x * x))()
+    assert not output.any() and (x * x).all()
+
+
 def test_tanh_is_accurate_and_stays_within_one():
     x = torch.linspace(-10, 10, 200_001)
     output = torch.empty_like(x)

@@ -72,6 +72,19 @@ def test_the_engine_agrees_with_eager(case, device):
         assert numbers(ours) == pytest.approx(numbers(theirs), rel=5e-3, abs=5e-3)
 
 
+@pytest.mark.parametrize("case", ["ppo", "ppo with every option", "ppo_cma", "actor_critic"])
+def test_large_minibatches_agree_with_eager_and_across_threads(case):
+    large = ("env.num_envs=32", "algo.horizon=40", "steps=2500", "eval.every=0")
+    minibatch = () if case == "actor_critic" else ("algo.minibatch=650",)
+    common = (*CASES[case], *large, *minibatch)
+    fast, eager = train(*common, "threads=1"), train(*common, "engine=eager")
+    for name, expected in weights(eager).items():
+        np.testing.assert_allclose(
+            weights(fast)[name], expected, rtol=2e-3, atol=2e-4, err_msg=name
+        )
+    assert same_weights(fast, train(*common, "threads=2"))
+
+
 def test_the_default_cases_estimate_advantages_more_than_once():
     with closing(make_learner(*CASES["ppo at its defaults"], *SMALL)) as learner:
         assert learner.algorithm.estimates > 1

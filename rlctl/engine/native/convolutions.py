@@ -2,6 +2,7 @@
 
 With channels last, a window's row is a run of adjacent numbers, so no window is ever copied.
 Axes are named b (image), y and x (window), r (row in it), n (number in that row), o (filter).
+A weight's gradient also has g (group of images) and s (strip of windows).
 """
 
 from typing import Any
@@ -14,6 +15,7 @@ from rlctl.engine.native.kernels import Axis
 from rlctl.engine.native.products import Matmul
 
 MOST_GROUPS = 16  # of images, whose weight gradients are summed apart so that threads can share
+STRIP_NUMBERS = 4096  # of an output's gradient, which stay in the cache while they are read often
 
 
 def lower(name: str, args: list[Any], results: list[Any]) -> list[KernelCall] | None:
@@ -54,20 +56,28 @@ def _backward(
         operands = (grad, "boyx"), (_filters(weight), "orn")
         kernel_calls += [copying(for_image, zero), _product(",b,yxr,n,o", sums, *operands, sums)]
     if for_weight is not None:
-        groups = max(n for n in range(1, MOST_GROUPS + 1) if len(image) % n == 0)
-        windows = _windows(image, weight, stride).unflatten(0, (groups, -1))
-        operands = (windows, "gbyxrn"), (grad.unflatten(0, (groups, -1)), "gboyx")
+        groups = _largest_divisor(len(image), MOST_GROUPS)
+        strip = _largest_divisor(grad.shape[2], STRIP_NUMBERS // (len(weight) * grad.shape[3]))
+        windows = (
+            _windows(image, weight, stride).unflatten(1, (-1, strip)).unflatten(0, (groups, -1))
+        )
+        grads = grad.unflatten(2, (-1, strip)).unflatten(0, (groups, -1))
+        operands = (windows, "gbsyxrn"), (grads, "gbosyx")
         shape = (*windows.shape[-2:], len(weight))
         partial, total = grad.new_empty(groups, *shape), grad.new_empty(1, *shape)
         kernel_calls += [
             copying(partial, zero),
-            _product("gb,n,r,o,yx", (partial, "grno"), *operands, (partial, "grno")),
+            _product("gbs,n,r,o,yx", (partial, "grno"), *operands, (partial, "grno")),
             reducing("sum", total, partial),
             copying(_filters(for_weight), total[0].permute(2, 0, 1)),
         ]
     if for_bias is not None:
         kernel_calls.append(reducing("sum", for_bias.view(1, -1, 1, 1), grad))
     return kernel_calls
+
+
+def _largest_divisor(number: int, most: int) -> int:
+    return max((n for n in range(1, most + 1) if number % n == 0), default=1)
 
 
 def _filters(weight: Tensor) -> Tensor:

@@ -49,7 +49,7 @@ def _of_product(
     kernel: Kernel, rows: Axis, depth: Sequence[Axis], columns: Axis, *, by_depth: bool
 ) -> list[Cut]:
     height, _ = tile_shape(rows.size, columns.size)
-    found = [_along(kernel, "rows", (rows, columns, *depth), height)]
+    found = [_along(kernel, "rows", (rows, columns, *depth), height if rows.size > height else 4)]
     if by_depth:
         found.append(_along(kernel, "depth", (*depth, rows, columns), reduction="sum"))
     return found

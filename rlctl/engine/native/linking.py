@@ -1,24 +1,27 @@
 """Joins kernel calls into one foreign call.
 
 A table is a count of rows, a word of state, then rows of two addresses: a kernel's, and that of its
-pointers. The state is a counter in a table that threads share, and otherwise the address of the
-word in which a kernel reports an index out of range.
+pointers. The state is the address of the word in which a kernel reports an index out of range. In a
+table that threads share, `Fork` turns it into their counter.
 """
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import add
 
 import torch
 from torch import Tensor
 
-from rlctl.engine.native import jit, threads
+from rlctl.engine.native import jit, processor, threads
 from rlctl.engine.native.blocks import Blocks
 from rlctl.engine.native.ir import Function, Value
 from rlctl.engine.native.kernel_calls import KernelCall
 from rlctl.engine.native.kernels import CopyRows, Kernel
 from rlctl.engine.recording import storage_of
+
+FLUSH_TO_ZERO = 1 << 15  # its bit in the control register
 
 Row = tuple[Kernel, list[int]]  # with its pointers
 
@@ -128,11 +131,11 @@ class InTurn:
         fault = function.argument(1)
 
         def turn(index: str, _: list[Value]) -> None:
-            _run(function, index)
-            with function.only_if(function.any(function.load(fault, "i64", 1).differs(0))):
-                function.leave()
+            with function.only_if(function.any(function.load(fault, "i64", 1).equals(0))):
+                _run(function, index)
 
-        function.loop(function.emit("load i64, ptr %arguments"), turn)
+        with _flushing_to_zero(function):
+            function.loop(function.emit("load i64, ptr %arguments"), turn)
 
 
 @dataclass(frozen=True)
@@ -141,10 +144,9 @@ class Fork:
 
     def write(self, function: Function) -> None:
         start, claim, table = function.arguments(3)
-        function.lines += [
-            f"store i64 0, ptr {function.offset(table, 1, 8)}",
-            f"call void {start}(ptr {claim}, ptr {table}, i32 0, i32 0)",
-        ]
+        function.lines.append(f"store i64 0, ptr {function.offset(table, 1, 8)}")
+        with _flushing_to_zero(function, on=False):  # a new thread would inherit it for good
+            function.lines.append(f"call void {start}(ptr {claim}, ptr {table}, i32 0, i32 0)")
 
 
 @dataclass(frozen=True)
@@ -160,7 +162,8 @@ class Claim:
             with function.only_if(function.emit(f"icmp ult i64 {index}, {count}")):
                 _run(function, index)
 
-        function.loop(count, claim)
+        with _flushing_to_zero(function):
+            function.loop(count, claim)
 
 
 @dataclass(frozen=True)
@@ -200,6 +203,26 @@ class TakeBlocks:
             function.lines.append(f"call void {in_turn}(ptr {table})")
 
         function.loop(stop, take)
+
+
+@contextmanager
+def _flushing_to_zero(function: Function, *, on: bool = True) -> Iterator[None]:
+    """On x86, has this thread round subnormal results to 0 in what is written inside.
+
+    Intel's processors take many times as long over them, and Adam's averages for a dead unit
+    would stay subnormal for good.
+    """
+    if not processor.has("sse"):
+        yield
+        return
+    function.declarations |= {f"declare void @llvm.x86.sse.{op}mxcsr(ptr)" for op in ("st", "ld")}
+    saved, changed = function.stack(1), function.stack(1)
+    function.lines.append(f"call void @llvm.x86.sse.stmxcsr(ptr {saved})")
+    before = function.load(saved, "i32", 1)
+    function.store(changed, before | FLUSH_TO_ZERO if on else before & ~FLUSH_TO_ZERO)
+    function.lines.append(f"call void @llvm.x86.sse.ldmxcsr(ptr {changed})")
+    yield
+    function.lines.append(f"call void @llvm.x86.sse.ldmxcsr(ptr {saved})")
 
 
 def _run(function: Function, index: str) -> None:
