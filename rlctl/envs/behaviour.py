@@ -51,7 +51,7 @@ def examine(settings: EnvSettings, spaces: Spaces, instance: Instance, *, second
             spaces,
             repeats=subject.repeats,
             closing_disturbs=bool(obstacle),
-            rewinding=subject.rewinding(),
+            rewinding=subject.rewinding,
             profile=subject.profile(),
         )
     # A worker would get a pickle of an object from this process, and envs do not pickle faithfully.
@@ -116,6 +116,7 @@ class Subject(Player):
         super().__init__(settings, spaces, instance)
         self.making_seconds = instance.making_seconds  # with its imports, until a second is made
         self.repeats: bool | None = None
+        self.rewinding: Shared | None = None
         self.usual = self.play()  # None if plays cannot be compared
         if self.usual is not None:
             self.repeats = self.play(global_seed=1) == self.usual
@@ -170,18 +171,6 @@ class Subject(Player):
         self._replace_env()
         return is_undisturbed and self.play() == self.usual
 
-    def rewinding(self) -> Shared | None:
-        """What instances share, if a new env plays the same after a rewind as at first."""
-        if self.usual is None or self.instance.rebuilds or not may_rewind(self.instance.env):
-            return None
-        with suppress(Exception, SystemExit), closing(Instance(self.settings)) as instance:
-            env, shared = instance.env, shared_between(instance.env, self.instance.env)
-            instance.when_new = None if shared is None else snapshot_of(env, shared)
-            player = Player(self.settings, self.spaces, instance, self.steps)
-            if instance.when_new and (first := player.play()) and instance.rewind():
-                return shared if player.play() == first and instance.env is env else None
-        return None
-
     def profile(self) -> Profile | None:
         if not self.steps or self.instance.env is None:
             return None
@@ -212,15 +201,31 @@ class Subject(Player):
 
     def _second(self, arrangement: Arrangement) -> SingleEnvs:
         neighbour = SingleEnvs(self.settings, Findings(self.spaces, arrangement), EpisodePlan(1), 1)
+        for adapter in neighbour.local_envs.adapters:
+            self.making_seconds = adapter.instance.making_seconds
+            if not neighbour.shares_an_env_with(self.envs):
+                self.rewinding = self._try_rewinding(adapter.instance)
         try:
             neighbour.begin()  # many envs connect to their simulator only now
         except BaseException:
             with suppress(Exception):
                 neighbour.close()
             raise
-        for adapter in neighbour.local_envs.adapters:
-            self.making_seconds = adapter.instance.making_seconds
         return neighbour
+
+    def _try_rewinding(self, new: Instance) -> Shared | None:
+        """What instances share, if this new one plays the same after a rewind as at first."""
+        if self.usual is None or new.rebuilds or not may_rewind(new.env):
+            return None
+        env, plays_the_same = new.env, False
+        with suppress(Exception):  # the env's objects may fail in any way when they are read
+            shared = shared_between(env, self.instance.env)
+            new.when_new = None if shared is None else snapshot_of(env, shared)
+            player = Player(self.settings, self.spaces, new, self.steps)
+            if new.when_new and (first := player.play()) and new.rewind():
+                plays_the_same = player.play() == first and new.env is env
+        new.when_new = None  # so that it is made anew beside the subject, as another may be
+        return shared if plays_the_same else None
 
 
 def _for_trials(settings: EnvSettings) -> EnvSettings:

@@ -70,10 +70,8 @@ class GuardedCrew(Crew):
         assert self.profile
         deadline = monotonic() + max(PATIENCE * self.estimate.start_seconds, LEAST_PATIENCE_SECONDS)
         guard = TrainersGuard([worker.report(deadline) for worker in self.workers], self.profile)
-        if (
-            min(_seconds_to_check(guard) for _ in range(3))
-            > MOST_CHECKING * self.estimate.step_saving
-        ):
+        checking = min(_seconds_to_check(guard) for _ in range(3))
+        if checking > MOST_CHECKING * self.estimate.step_saving:
             raise Objection("its modules hold too much data to check at every step")
         return guard
 
@@ -115,6 +113,7 @@ class GuardedCrew(Crew):
         """Replays the new envs up to the step under way."""
         history, buffers = self.history, self.buffers
         state = history.state_at(self._before, history.tick - 1)
+        state["began"][: self.lent.start] = state["tick"]  # this process's envs need no replay
         state["anchors"] = [each for each in state["anchors"] if each.env_index in self.lent]
         if self.job.plan.episodes:  # an evaluation sets no anchors, and keeps all its actions
             state["anchors"] = [Anchor(env_index, 0, 0, None) for env_index in self.lent]
