@@ -72,7 +72,9 @@ def test_the_engine_agrees_with_eager(case, device):
         assert numbers(ours) == pytest.approx(numbers(theirs), rel=5e-3, abs=5e-3)
 
 
-@pytest.mark.parametrize("case", ["ppo", "ppo with every option", "ppo_cma", "actor_critic"])
+@pytest.mark.parametrize(
+    "case", ["ppo", "ppo with every option", "ppo with a camera", "ppo_cma", "actor_critic"]
+)
 def test_large_minibatches_agree_with_eager_and_across_threads(case):
     large = ("env.num_envs=32", "algo.horizon=40", "steps=2500", "eval.every=0")
     minibatch = () if case == "actor_critic" else ("algo.minibatch=650",)
