@@ -10,10 +10,10 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-steps: auto # transitions in all, over all envs and agents, rounded up to a whole iteration
+steps: auto # transitions over all envs and agents, rounded up to a whole iteration; auto is 2,000 for each, and at least 100,000
 seed: 0 # of the weights, the action noise and the envs' episodes
-device: auto # cpu, cuda or cuda:N; auto takes a GPU only for convolutions
-threads: auto # torch's threads; auto is 1 for small networks and all cores for large ones
+device: auto # cpu, cuda or cuda:N; auto takes a GPU for convolutions, for large minibatches and for an env that is on one
+threads: auto # torch's threads; auto is all cores for large networks or minibatches, and else 1
 engine: auto # eager is plain torch, slower and easier to debug; check runs both, and stops where they disagree
 init_from: null # a run or checkpoint whose weights and normalisers start this run
 tensorboard: false # also log to the run's tensorboard/ folder
@@ -23,10 +23,10 @@ env:
   kwargs: {} # the env's constructor arguments, as in env.kwargs.gravity=5
   folder: null # the working folder of the env's code, also in eval and resume; null is the present one
   wrappers: [] # innermost first, as in [TimeAwareObservation, {_target_: 'my.py:Noise', sd: 0.1}]
-  num_envs: 16 # envs that are stepped together
-  workers: 0 # processes that step envs beside the trainer, or auto for one per further core
-  backend: gymnasium # envpool is faster on the envs that it has, but cannot resume exactly
-  stagger: auto
+  num_envs: 16 # envs that are stepped together; a batched env is given this if it has such a parameter
+  workers: auto # processes that step envs beside the trainer; auto starts those that pay and can change no result
+  backend: gymnasium # vector is a Gymnasium id's own vector env, and envpool any EnvPool id; neither resumes exactly
+  stagger: auto # cut first episodes short, so that time limits do not come at once; auto does so from 64 envs, where it can
   rebuild: auto # make a new env object for each episode; auto does so for the Box2D envs whose episodes otherwise do not repeat
   max_steps: null # a time limit, in place of the registered one
   stack: null # observations seen at once; null is 1, or 4 on Atari
@@ -56,6 +56,7 @@ network:
 algo:
   # Steps of each agent in one iteration. auto makes 2,048 over all envs and agents, times the action's
   # continuous components // 4 if that is more than 1, and gives each at least 32 if the run has that many.
+  # Past 256 of them that least number falls: see docs/batched-envs.md.
   horizon: auto
   lr: 1.0e-3 # the learning rate at the start
   lr_width: 64 # a layer with more inputs has its rate scaled by sqrt(this / inputs); null for one rate

@@ -37,7 +37,7 @@ class PpoSettings(AlgoSettings, frozen=True):
     fixed: ClassVar = (*AlgoSettings.fixed, "variance", "start_sd")
 
     minibatch: Count | Literal["auto"]
-    epochs: Count
+    epochs: Count | Literal["auto"]
     estimates: Count
     sequence: Count
     clip: Positive
@@ -77,12 +77,13 @@ class Ppo(Algorithm[PpoSettings]):
     ) -> None:
         super().__init__(settings, model, rollout, engine)
         self.start_sd = float(settings.start_sd)  # training/auto.py has made these numbers
+        self.epochs = int(settings.epochs)
         self.minibatches = Minibatches(rollout, int(settings.minibatch), settings.sequence)
         self.values = torch.zeros_like(rollout.values)  # the latest estimates, in raw reward
         self.usual_variance, self.damping = torch.zeros(2, device=engine.device).unbind()
         # Valuing the rollout again costs little, unless it takes convolutions or memory.
         is_costly = model.inputs.images or model.memory_size
-        self.estimates = 1 if is_costly else max(1, min(settings.estimates, settings.epochs // 2))
+        self.estimates = 1 if is_costly else max(1, min(settings.estimates, self.epochs // 2))
 
         self.use_acting_values = engine.capture(self._use_acting_values)
         self.compute_advantages = engine.capture(self._compute_advantages)
@@ -99,7 +100,7 @@ class Ppo(Algorithm[PpoSettings]):
         Published PPO computes the advantages once, which is `estimates=1`. With more, the critic
         values the rollout again between equal shares of the steps.
         """
-        minibatches = self.minibatches.epochs(self.settings.epochs, generator)
+        minibatches = self.minibatches.epochs(self.epochs, generator)
         for estimate, share in enumerate(np.array_split(minibatches, self.estimates)):
             if estimate == 0:
                 self.use_acting_values()

@@ -84,7 +84,7 @@ def train(context: typer.Context) -> None:
     rlctl train env=arm.py:Arm env.kwargs.joints=6  your own env, as it is
     rlctl train env=Pendulum-v1 algo=ppo_cma        ppo, ppo_cma, actor_critic
     rlctl train env=pong                            a preset
-    rlctl train network.memory=64 env.workers=auto  an LSTM; envs on all cores
+    rlctl train network.memory=64                   an LSTM
     rlctl train -m algo.lr=3e-4,1e-3 seed=0,1,2     a sweep of six runs
     rlctl train -m seed=0,1 hydra/launcher=joblib   on all cores
     rlctl train checkpoint.path=runs/first          choose the run folder

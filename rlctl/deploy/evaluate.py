@@ -78,7 +78,13 @@ def evaluate_saved(
         evaluates = checkpoint.config["eval"].get("every") != 0
         # A simulator that takes `num_envs` needs no more than there are episodes.
         settings = replace(settings, num_envs=min(settings.num_envs, episodes))
-        findings = probe(settings, evaluates=evaluates, render=bool(video), seed=seed)
+        findings = probe(
+            settings,
+            evaluates=evaluates,
+            render=bool(video),
+            seed=seed,
+            with_state=checkpoint.spaces.has_state,
+        )
         stack.enter_context(closing(findings))
         checkpoint.spaces.check_same(findings.spaces, "training")
         for notice in filter(None, [findings.choice, describe_edits(checkpoint, settings)]):

@@ -11,7 +11,7 @@ from rlctl.acting.actor import Actor, noise_generator, read_inputs
 from rlctl.acting.devices import choose_engine
 from rlctl.deploy.scoring import Scores, encode_actions, score
 from rlctl.envs.buffers import StepBuffers
-from rlctl.envs.spaces import MASK_KEY, action_at
+from rlctl.envs.spaces import MASK_KEY, STATE_KEY, action_at
 from rlctl.envs.values import EnvMistake, has_shape
 from rlctl.envs.view import View
 from rlctl.nets.model import Model, Output
@@ -68,9 +68,15 @@ class Policy:
         self._first[0] = False
         return action_at(self._spaces.actions, self._buffers.actions, 0)
 
-    def value(self, observation: Any, mask: Any = None) -> float:
-        """The discounted return that the critic expects from here. Memory stays as it is."""
-        values = self.model.popart.to_raw(self._peek(observation, mask, choosing=False).values)
+    def value(self, observation: Any, mask: Any = None, state: Any = None) -> float:
+        """The discounted return that the critic expects from here. Memory stays as it is.
+
+        A central critic needs the env's `state()`.
+        """
+        if self._spaces.has_state and state is None:
+            raise ValueError("This policy has a central critic, so its value needs state=.")
+        output = self._peek(observation, mask, choosing=False, state=state)
+        values = self.model.popart.to_raw(output.values)
         return float(values[0] @ torch.tensor(self.model.design.stream_weights))
 
     def log_prob(self, observation: Any, action: Any, mask: Any = None) -> float:
@@ -82,10 +88,12 @@ class Policy:
         """Scores one agent's episode, as `rlctl.read_episodes` gives it. See docs/deploying.md."""
         return score(self.model, self.config, episode)
 
-    def _peek(self, observation: Any, mask: Any, *, choosing: bool) -> Output:
+    def _peek(self, observation: Any, mask: Any, *, choosing: bool, state: Any = None) -> Output:
         before = self._buffers.block.copy()
         try:
             self._show(observation, mask, choosing=choosing)
+            if state is not None:
+                self._show_state(state)
             return self.model.forward(*read_inputs(self._buffers, self._memory))
         finally:
             self._buffers.block[:] = before
@@ -103,6 +111,13 @@ class Policy:
             raise ValueError(f"The observation is unusable: {mistake}.") from None
         if fault := self._buffers.fault():
             raise ValueError(f"An observation holds NaN, infinity or a stray value: {fault.value}.")
+
+    def _show_state(self, state: Any) -> None:
+        """`act` never sees the state, so a stack of states is filled with this one."""
+        try:
+            View(self._buffers, 0, of_state=True).write_observation({STATE_KEY: state}, first=True)
+        except EnvMistake as mistake:
+            raise ValueError(f"The state is unusable: {mistake}.") from None
 
     def _is_whole_stack(self, observation: Any) -> bool:
         """Whether it is stacked already. If not, it is one observation, which is ours to stack."""

@@ -97,7 +97,7 @@ class Player:
                 break
             if beside:
                 beside(step)
-            _choose_at_random(buffers, generator)
+            choose_at_random(buffers, generator)
             self.envs.send()
             started = perf_counter()
             self.envs.receive()
@@ -247,12 +247,12 @@ def _step_beside(neighbour: SingleEnvs, step: int, starts_over: bool = True) -> 
         if step == 0 and starts_over:
             neighbour.start_over()
             neighbour.begin()
-        _choose_at_random(neighbour.buffers, np.random.default_rng([1, step]))
+        choose_at_random(neighbour.buffers, np.random.default_rng([1, step]))
         neighbour.send()
         neighbour.receive()
 
 
-def _choose_at_random(buffers: StepBuffers, generator: np.random.Generator) -> None:
+def choose_at_random(buffers: StepBuffers, generator: np.random.Generator) -> None:
     """Writes legal actions."""
     first_flag = 0
     for leaf, array in zip(buffers.spaces.actions, buffers.actions, strict=True):

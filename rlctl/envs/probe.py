@@ -14,6 +14,7 @@ from rlctl.envs.backends.envpool import EnvPool, has_twin
 from rlctl.envs.behaviour import examine
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.conventions.base import attribute
+from rlctl.envs.conventions.foreign_spaces import inferred
 from rlctl.envs.conventions.recognising import unrecognised
 from rlctl.envs.findings import Findings
 from rlctl.envs.instance import Instance
@@ -29,18 +30,24 @@ from rlctl.errors import UsageError
 
 
 def probe(
-    settings: EnvSettings, *, evaluates: bool = True, render: bool = False, seed: int = 0
+    settings: EnvSettings,
+    *,
+    evaluates: bool = True,
+    render: bool = False,
+    seed: int = 0,
+    with_state: bool = False,
 ) -> Findings:
     """The caller closes the findings, which may hold the env that was tried.
 
     A simulator is always kept, since making one can take minutes. Its constructor's draws from the
-    global generators follow from `seed`.
+    global generators follow from `seed`. `with_state` adds a PettingZoo env's state to the spaces.
     """
     if settings.heuristic:
         imports.load(settings.heuristic)
+    if with_state and settings.backend != "gymnasium":
+        raise _has_no_state(settings)
     if settings.backend == "envpool" and not has_twin(settings):
-        with closing(EnvPool(replace(settings, num_envs=1), None, cores=1)) as pool:
-            return Findings(simulator_spaces(pool, settings), is_simulator=True)
+        return _pool_findings(settings)
     with own_global_generators(), ExitStack() as stack:
         seed_global_generators(seed)
         try:
@@ -49,11 +56,18 @@ def probe(
             if error.name == "gym":
                 raise contract.old_api(settings.id) from None
             raise
+        except UsageError:
+            if settings.backend != "envpool":
+                raise
+            return _pool_findings(settings)  # the twin needs a package, or lacks an argument
         stack.callback(instance.close)
+        if with_state and not is_pettingzoo(instance.env):
+            raise _has_no_state(settings)
         if isinstance(instance.env, Simulator):
             findings = examine_simulator(instance, settings, evaluates=evaluates)
         else:
-            findings = _single_findings(instance, settings, evaluates or settings.num_envs > 1)
+            needs_second = evaluates or settings.num_envs > 1
+            findings = _single_findings(instance, settings, needs_second, with_state)
             # Only an env in this process can be filmed.
             if findings.arrangement not in (("alone", "apart") if render else ("alone",)):
                 return findings
@@ -62,7 +76,14 @@ def probe(
         return replace_field(findings, instance=instance)
 
 
-def _single_findings(instance: Instance, settings: EnvSettings, needs_second: bool) -> Findings:
+def _pool_findings(settings: EnvSettings) -> Findings:
+    with closing(EnvPool(replace(settings, num_envs=1), None, cores=1)) as pool:
+        return Findings(simulator_spaces(pool, settings), is_simulator=True)
+
+
+def _single_findings(
+    instance: Instance, settings: EnvSettings, needs_second: bool, with_state: bool
+) -> Findings:
     try:
         first = instance.reset(seed=0)
         contract.check_reset(first, settings.id)
@@ -72,6 +93,8 @@ def _single_findings(instance: Instance, settings: EnvSettings, needs_second: bo
         if attribute(instance.env, "num_envs") not in (None, 1):
             raise unrecognised(instance.env, settings.id) from None
         raise
+    if with_state:
+        spaces = spaces.with_state(_state_space(instance.env, settings))
     if family_of(settings).is_known and not settings.wrappers:
         return Findings(spaces, repeats=True)
     return examine(settings, spaces, instance, second=needs_second)
@@ -106,6 +129,25 @@ def _pettingzoo_spaces(env: Any, settings: EnvSettings, observations: Any, infos
         _check_observation(spaces, observations[agent], settings.id)
         spaces = _with_mask(spaces, env, observations[agent], infos.get(agent, {}))
     return spaces
+
+
+def _state_space(env: Any, settings: EnvSettings) -> Any:
+    """The space of what `state()` gives. Many envs declare none."""
+    try:
+        state = env.state()
+    except (NotImplementedError, AttributeError):
+        raise UsageError(
+            f"{settings.id} does not implement state(), which network.central_critic needs."
+        ) from None
+    declared = getattr(env, "state_space", None)
+    return inferred(state) if declared is None else declared
+
+
+def _has_no_state(settings: EnvSettings) -> UsageError:
+    return UsageError(
+        f"network.central_critic needs a PettingZoo env, and {settings.id} is not one. Put what "
+        "the critic should see in an observation entry, and name that in network.critic_only."
+    )
 
 
 def _check_observation(spaces: Spaces, observation: Any, name: str) -> None:

@@ -33,8 +33,7 @@ class EnvBatch(ABC):
     """
 
     takes_advice = False  # from a heuristic
-    could_use_workers = False
-    lacks_final_observations = False  # a time limit has come without them
+    notices: Sequence[str] = ()  # for the user, of what has come up so far
     evaluation_slowness = 1  # how many times slower than these envs an evaluation's are stepped
 
     def __init__(

@@ -8,7 +8,7 @@ from gymnasium.spaces import Dict
 from msgspec.structs import replace
 
 from rlctl.envs.backends.batched import BatchedEnvs
-from rlctl.envs.behaviour import _choose_at_random as choose_at_random
+from rlctl.envs.behaviour import choose_at_random
 from rlctl.envs.conventions.base import own_object
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.findings import Findings

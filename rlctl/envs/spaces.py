@@ -17,6 +17,7 @@ Array = NDArray[Any]
 Path = tuple[str | int, ...]
 Role = Literal["actor", "critic", "both"]  # which networks see an observation entry
 MASK_KEY = "action_mask"
+STATE_KEY = "state()"  # the entry that holds a PettingZoo env's state, for a central critic
 MOST_CHOICES = 100_000
 
 
@@ -87,6 +88,10 @@ class Spaces(Plain, frozen=True):
         return [leaf for leaf in self.observations if leaf.role != "critic"]
 
     @property
+    def has_state(self) -> bool:
+        return self.observations[-1].path[:1] == (STATE_KEY,)
+
+    @property
     def continuous_size(self) -> int:
         return sum(leaf.size for leaf in self.actions if not leaf.discrete)
 
@@ -114,6 +119,14 @@ class Spaces(Plain, frozen=True):
         if {leaf.role for leaf in leaves} in ({"actor"}, {"critic"}):
             raise UsageError("roles: the actor and the critic each need an observation entry.")
         return replace(self, observations=tuple(leaves))
+
+    def with_state(self, space: Any) -> "Spaces":
+        """These spaces, with an env's state as further entries for the critic."""
+        leaves = [
+            _leaf(*each, self.stack, observed=True) for each in _walk(space, (STATE_KEY,), (False,))
+        ]
+        for_critic = [replace(leaf, role="critic") for leaf in leaves]
+        return replace(self, observations=(*self.observations, *for_critic))
 
     def check_same(self, other: "Spaces", whose: str) -> None:
         """Refuses an env that a policy trained on these spaces cannot play."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy import ndarray
 
 from rlctl.envs.buffers import StepBuffers
-from rlctl.envs.spaces import Array, Leaf, flat_mask
+from rlctl.envs.spaces import STATE_KEY, Array, Leaf, flat_mask
 from rlctl.envs.values import EnvMistake, as_entry, as_flags
 
 
@@ -36,14 +36,19 @@ class View:
         *,
         takes_stacks: bool = False,
         for_actor: bool = False,
+        of_state: bool = False,
     ) -> None:
-        """With `takes_stacks` it is given whole stacks. `for_actor` skips the critic's entries."""
+        """With `takes_stacks` it is given whole stacks. `for_actor` skips the critic's entries.
+
+        The view `of_state` writes the entries under `STATE_KEY`, which any other leaves alone.
+        """
         spaces = self.spaces = buffers.spaces
         self.stacks, self.mask = spaces.stack > 1 and not takes_stacks, buffers.mask[slot]
         self.entries = [
             Entry(leaf, array[slot, ...], self.stacks)
             for leaf, array in zip(spaces.observations, buffers.observations, strict=True)
             if not (for_actor and leaf.role == "critic")
+            and (leaf.path[:1] == (STATE_KEY,)) == of_state
         ]
         self.branch_starts = [0, *accumulate(spaces.branches[:-1])]
         # The usual observation is one array, which is copied with no walk over the entries.

@@ -20,10 +20,13 @@ from rlctl.storage.checkpoint import Checkpoint
 from rlctl.training.settings import Settings
 
 ROLLOUT_SIZE = 2048  # transitions, for an action with few continuous components
-LEAST_BUDGET, STEPS_PER_SLOT = 100_000, 1000
-MANY_ENVS = 64
-LEAST_HORIZON = 32
 LEAST_MINIBATCH, MINIBATCHES = 256, 16
+LEAST_BUDGET, STEPS_PER_SLOT = 100_000, 2000
+STAGGERED_FROM = 64  # envs
+# Up to `MANY_SLOTS` the first of each pair holds. From there on it falls to the second.
+MANY_SLOTS = 256
+LEAST_HORIZONS = 32, 8
+EPOCHS = 10, 4
 # A stored number is worked out again if a resume changes the setting that it rests on.
 RESTS_ON = {"algo.minibatch": "horizon", "algo.start_sd": "max_sd"}
 
@@ -53,7 +56,7 @@ def resolve_numbers(
 
     budget = int(choose("steps", settings.steps, max(LEAST_BUDGET, STEPS_PER_SLOT * slots)))
     is_possible = can_stagger(settings.env, findings)
-    choose("env.stagger", settings.env.stagger, is_possible and num_envs >= MANY_ENVS)
+    choose("env.stagger", settings.env.stagger, is_possible and num_envs >= STAGGERED_FROM)
     if settings.env.stagger is True and not is_possible:
         raise UsageError(
             "env.stagger=true needs single envs with a known time limit, or a batched env that can "
@@ -63,14 +66,25 @@ def resolve_numbers(
     choose("algo.gamma", algo.gamma, largest_gamma(algo, spaces.continuous_size))
     if isinstance(algo, PpoSettings):
         choose("algo.minibatch", algo.minibatch, max(LEAST_MINIBATCH, steps * slots // MINIBATCHES))
+        choose("algo.epochs", algo.epochs, epochs(slots))
         choose("algo.start_sd", algo.start_sd, start_sd(spaces.continuous_size, algo.max_sd))
     return resolved
 
 
 def horizon(slots: int, continuous_size: int, steps: int) -> int:
-    """The steps of each slot in a rollout. The least horizon gives way to a smaller budget."""
-    least = min(LEAST_HORIZON, math.ceil(steps / slots))
-    return max(least, ROLLOUT_SIZE * action_breadth(continuous_size) // slots)
+    """The steps of each slot in a rollout. The least horizon gives way to a smaller budget.
+
+    With many slots it shrinks, since more and smaller rollouts learn sooner than a few huge ones.
+    """
+    (usual, shortest), breadth = LEAST_HORIZONS, action_breadth(continuous_size)
+    least = min(usual, breadth * max(shortest, usual * MANY_SLOTS // slots))
+    return max(min(least, math.ceil(steps / slots)), ROLLOUT_SIZE * breadth // slots)
+
+
+def epochs(slots: int) -> int:
+    """PPO's passes over a rollout. Many slots mean cheap steps, which are worth fewer passes."""
+    most, fewest = EPOCHS
+    return min(most, max(fewest, round(most * math.sqrt(MANY_SLOTS / slots))))
 
 
 def largest_gamma(algo: AlgoSettings, continuous_size: int) -> float:

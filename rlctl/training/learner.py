@@ -61,7 +61,12 @@ class Learner:
         self.finished: list[Collection[Episode]] = []
 
         with running_env_code(settings.env), ExitStack() as stack:
-            findings = probe(settings.env, evaluates=settings.eval.every != 0, seed=settings.seed)
+            findings = probe(
+                settings.env,
+                evaluates=settings.eval.every != 0,
+                seed=settings.seed,
+                with_state=settings.network.central_critic,
+            )
             stack.enter_context(closing(findings))
             trained = weights.spaces if weights else None
             if trained:
@@ -95,6 +100,12 @@ class Learner:
             model.to(engine.device).use_bfloat16(self.bfloat16)
 
             self.rollout = Rollout(model, int(algo.horizon), slots, engine.device)
+            # Workers start up while the algorithm is compiled.
+            staggers = in_effect.env.stagger is True
+            plan = EpisodePlan(settings.seed, steps=settings.budget, staggers=staggers)
+            self.envs = open_envs(env, findings, plan, cores, gpu if gpu == engine.device else None)
+            stack.enter_context(closing(self.envs))
+
             is_unproven = ":" in settings.algo_name and engine.check == "off"
             for_algorithm = replace(engine, check="start") if is_unproven else engine
             with self._updating():
@@ -106,10 +117,6 @@ class Learner:
             self.take_totals = engine.capture(self._take_totals)
             self._follow_time_limit()
 
-            staggers = in_effect.env.stagger is True
-            plan = EpisodePlan(settings.seed, steps=settings.budget, staggers=staggers)
-            self.envs = open_envs(env, findings, plan, cores, gpu if gpu == engine.device else None)
-            stack.enter_context(closing(self.envs))
             correlation = self.algorithm.scheduled["noise_correlation"]
             self.collector = Collector(model, self.envs, self.rollout, correlation, engine)
             self._resources = stack.pop_all()

@@ -71,11 +71,6 @@ def doubts(learner: Learner) -> list[str]:
     envs, notices = learner.envs, []
     if not learner.episodes.count and learner.step > LONG_EPISODE * envs.buffers.slots:
         notices.append("No episode has ended yet. If none can, set a time limit: env.max_steps=500")
-    if envs.lacks_final_observations:
-        notices.append(
-            "The env gives no final observations at its time limits, so the critic bootstraps from "
-            "the observations before those steps."
-        )
     for name, reported in zip(envs.streams[1:], envs.buffers.reported.tolist(), strict=True):
         if not reported:
             known = {key for episode in learner.episodes.recent for key in episode.info}

@@ -132,9 +132,8 @@ class Trainer:
         files.log(self.row)
         self.logged = True
         self.display.update(self.row)
-        self._suggest_workers()
-        for doubt in doubts(learner):
-            self._say_once(doubt)
+        for notice in (*learner.envs.notices, *doubts(learner)):
+            self._say_once(notice)
         if files.is_best(self.row.get("eval_return")):
             self._save(files.save_best)
         if learner.step >= self.settings.budget or files.save_is_due(learner.step, self.seconds):
@@ -213,13 +212,6 @@ class Trainer:
                 ended_early=self.ended_early,
             ),
         )
-
-    def _suggest_workers(self) -> None:
-        is_slow = self.row["env_seconds"] > 0.6 * max(self.seconds, 10)
-        if is_slow and self.learner.envs.could_use_workers:
-            self._say_once(
-                "The env takes most of the time. env.workers=auto would step it on all cores."
-            )
 
     def _say_once(self, message: str) -> None:
         if message not in self.said:

@@ -127,7 +127,7 @@ def test_a_time_limit_bootstraps_from_the_right_value(convention, valued):
             return model.forward(entries, None, None).values.item()
 
         errors = rollout.advantages(rollout.values, model.gammas, lam=0).view(6, 40)
-        assert learner.envs.lacks_final_observations == (valued == "before")
+        assert bool(learner.envs.notices) == (valued == "before")
     assert abs(value(4) - value(3)) > 0.01 and abs(value(4) - value(0)) > 0.01
     expected = 1 + 0.5 * value(4 if valued == "final" else 3) - value(3)
     assert errors[3].tolist() == pytest.approx([expected] * 40, abs=1e-4)

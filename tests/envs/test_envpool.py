@@ -1,7 +1,9 @@
 from importlib.util import find_spec
 
+import numpy as np
 import pytest
 
+import rlctl
 from rlctl.errors import UsageError
 from tests.envs.shortcuts import EVALUATED, opened, quick, step
 from tests.support import Notices, metrics, resume
@@ -32,3 +34,39 @@ def test_a_time_limit_is_no_termination():
 def test_what_it_cannot_do_is_refused(setting):
     with pytest.raises(UsageError, match=r"Use env\.backend=gymnasium"):
         opened("env.backend=envpool", *setting.split())
+
+
+def test_an_id_without_a_twin_is_evaluated_in_envpool_with_its_info_and_streams():
+    env = ("env=Go1JoystickFlatTerrain-v1", "env.backend=envpool", "env.max_steps=20")
+    run = quick(env, "env.streams.reward_pose.weight=0.1", "eval.every=1e9", steps=256)
+    row = metrics(run)[-1]
+    assert row["episode_length"] <= 20 and row["eval_episodes"] == 10
+    assert "info/reward_pose" in row and "info/env_id" not in row
+    assert list(rlctl.export(run, "policy.pt2").description["inputs"]) == ["obs.state"]
+
+
+def test_staggering_resets_only_the_envs_whose_time_has_come():
+    env = ("env=CartpoleSwingup-v1", "env.backend=envpool", "env.max_steps=6", "env.num_envs=3")
+    with opened(*env, staggers=True) as envs:
+        assert envs.buffers.spaces.observations[0].low == (-np.inf,)
+        ends = [(len(step(envs)), envs.buffers.truncated.tolist()) for _ in range(11)]
+    assert [(tick, *end) for tick, end in enumerate(ends, 1) if any(end[1])] == [
+        (2, 0, [False, False, True]),
+        (4, 0, [False, True, False]),
+        (6, 1, [True, False, False]),
+        (9, 1, [False, False, True]),
+        (11, 1, [False, True, False]),
+    ]
+
+
+def test_a_mask_in_the_observation_is_obeyed():
+    with opened("env=Game2048-v1", "env.backend=envpool", "env.num_envs=8") as envs:
+        assert envs.buffers.spaces.mask == "observation" and not envs.buffers.mask.all()
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("TicTacToe-v1", "several players"), ("CheetaRun-v1", "CheetahRun-v1")]
+)
+def test_a_game_of_several_players_and_an_unknown_id_are_refused(name, message):
+    with pytest.raises(UsageError, match=message):
+        opened("env.backend=envpool", f"env={name}")

@@ -27,6 +27,10 @@ from rlctl.envs.surroundings import seed_global_generators
 from rlctl.envs.values import EnvMistake
 
 NO_LIMIT = 2**62
+NO_FINAL_OBSERVATIONS = (
+    "The env gives no final observations at its time limits, so the critic bootstraps from the "
+    "observations before those steps."
+)
 
 
 class BatchedEnvs(EnvBatch):
@@ -257,7 +261,7 @@ class BatchedEnvs(EnvBatch):
             if step.final_observations is None:
                 view.keep_as_final(were_reset)
                 if self._buffers.truncated[were_reset].any():
-                    self.lacks_final_observations = True
+                    self.notices = [NO_FINAL_OBSERVATIONS]
             else:
                 view.write_final_observations(step.final_observations, were_reset)
         self._show(step)

@@ -1,6 +1,8 @@
 """EnvPool's C++ envs, as a simulator."""
 
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import gymnasium
@@ -39,7 +41,7 @@ class EnvPool(Simulator):
         self.kwargs = settings.kwargs | limit
         self.drawing = {"render_mode": "rgb_array"} if render else {}
         self.pool: Any = None  # its seeds are fixed when it is made
-        with warnings.catch_warnings(action="ignore"):  # about its own float64 bounds
+        with self._explaining():
             spec = self._spec(settings)
             self.observation_space = _widened(spec.gymnasium_observation_space)
             self.action_space = spec.gymnasium_action_space
@@ -48,6 +50,15 @@ class EnvPool(Simulator):
         self.spaces = spaces or describe(
             self.observation_space, self.action_space, 1, settings.drop
         )
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        """Reports a missing library or data file, and hides its warnings about its own bounds."""
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                yield
+        except (ImportError, RuntimeError) as error:
+            raise UsageError(f"EnvPool cannot make {self.id}: {error}") from None
 
     def _spec(self, settings: EnvSettings) -> Any:
         def refuse(what: str) -> UsageError:
@@ -60,10 +71,7 @@ class EnvPool(Simulator):
             raise refuse(f"env {self.id}")
         if self.id not in ids:
             raise UsageError(f"EnvPool has no env called {self.id}. {suggestion(self.id, ids)}")
-        try:
-            config = self.library.make_spec(self.id).config
-        except (ImportError, RuntimeError) as error:
-            raise UsageError(f"EnvPool cannot make {self.id}: {error}") from None
+        config = self.library.make_spec(self.id).config
         refused = [
             *(f"env.kwargs.{key}" for key in settings.kwargs if key not in config._fields),
             *settings.for_single_envs,
@@ -78,7 +86,7 @@ class EnvPool(Simulator):
 
     def reset(self, seed: int) -> Step:
         self.close()
-        with warnings.catch_warnings(action="ignore"):
+        with self._explaining():
             self.pool = self.library.make_gymnasium(
                 self.id,
                 num_envs=self.num_envs,
@@ -95,6 +103,8 @@ class EnvPool(Simulator):
         return self._shown(observations, info, rows)
 
     def step(self, actions: Any) -> Step:
+        if isinstance(actions, np.ndarray):  # a twin may wrap its one choice in a vector
+            actions = actions.reshape(self.num_envs, *self.action_space.shape or ())
         observations, reward, terminated, truncated, info = self.pool.step(actions)
         return self._shown(observations, info)._replace(
             reward=reward,

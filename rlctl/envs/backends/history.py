@@ -11,8 +11,8 @@ import numpy as np
 
 from rlctl.envs.attributes import too_large
 from rlctl.envs.backends.adapters import Anchor
-from rlctl.envs.backends.crew import Crew
 from rlctl.envs.backends.guard import Objection
+from rlctl.envs.backends.processes import EnvProcesses
 from rlctl.envs.backends.sync import Reply
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.protocol import Episode, State
@@ -43,10 +43,10 @@ class History:
                 self.anchors[reply.env_index] = reply
         return finished
 
-    def begin(self, crew: Crew) -> None:
+    def begin(self, processes: EnvProcesses) -> None:
         """Starts the episodes that the buffers name."""
         self.logs, self.anchors = [[] for _ in self.logs], {}
-        self.take_in(crew.run("begin"))
+        self.take_in(processes.run("begin"))
 
     def trim(self, most_ticks: int) -> None:
         """Forgets the actions that no replay needs, and any beyond the limit."""
@@ -68,7 +68,7 @@ class History:
             "streams_reported": buffers.reported.copy(),
         }
 
-    def restore(self, crew: Crew, state: State, same_task: bool = True) -> str | None:
+    def restore(self, processes: EnvProcesses, state: State, same_task: bool = True) -> str | None:
         """Returns what could not be restored, and why.
 
         Attributes are restored only for the `same_task`: they could undo a new setting.
@@ -85,19 +85,19 @@ class History:
         for attempt in (attributes, {}) if attributes and same_task else ({},):
             self._go_to_anchors(state, anchors)
             try:
-                crew.run(attempt)
-                problem = self._replay(crew, logs, tick, state["shown"])
+                processes.run(attempt)
+                problem = self._replay(processes, logs, tick, state["shown"])
                 break
             except Objection:
                 raise
             except Exception as error:  # an env that has strayed may reject the logged actions
-                crew.reopen()
+                processes.reopen()
                 problem = f"the replay of the running episodes failed ({type(error).__name__})"
                 losses = ["the envs' own state starts anew"] if attributes else []
         if problem:
             self.go_to(tick)
             buffers.episode[:] = next_episodes
-            self.begin(crew)
+            self.begin(processes)
             losses.insert(0, f"{problem}, so it goes on from new episodes")
         return ", and ".join(losses) or None
 
@@ -111,19 +111,23 @@ class History:
             buffers.episode[anchor.env_index] = anchor.episode
 
     def _replay(
-        self, crew: Crew, logs: list[list[Array]], tick: int, target: Mapping[str, Array]
+        self,
+        processes: EnvProcesses,
+        logs: list[list[Array]],
+        tick: int,
+        target: Mapping[str, Array],
     ) -> str | None:
         """Replays each env from the tick at which it `began`. Returns why not, if that fails."""
         self.go_to(int(self.buffers.began.min()))
         self.anchors = {}
         if tick - self.tick > len(logs[0]):
             return f"an episode is over {self.longest_replay:,} steps long, too long to replay"
-        self.take_in(crew.run("replay"))
+        self.take_in(processes.run("replay"))
         while self.tick < tick:
             for array, log in zip(self.buffers.actions, logs, strict=True):
                 array[:] = log[self.tick - tick]
             self.go_to(self.tick + 1)
-            self.take_in(crew.run("replay"))
+            self.take_in(processes.run("replay"))
         self.logs = [list(log) for log in logs]
         for name, array in shown(self.buffers).items():
             if not np.array_equal(array.astype(target[name].dtype), target[name]):

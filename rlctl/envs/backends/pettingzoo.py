@@ -1,10 +1,13 @@
 """The adapter that plays a PettingZoo parallel env's episodes on its slots."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 from rlctl.envs.backends.adapters import Adapter
 from rlctl.envs.backends.agent import Agent
+from rlctl.envs.spaces import STATE_KEY
+from rlctl.envs.view import View
 
 
 class PettingZooAdapter(Adapter):
@@ -14,6 +17,8 @@ class PettingZooAdapter(Adapter):
         super().__init__(*arguments)
         self.agent_called: dict[Any, Agent] = {}
         self.playing: dict[Any, Agent] = {}
+        slots = [agent.slot for agent in self.agents] if self.buffers.spaces.has_state else []
+        self.state_views = {slot: View(self.buffers, slot, of_state=True) for slot in slots}
 
     def reset(self, seed: int) -> None:
         observations, infos = self.instance.reset(seed)
@@ -43,6 +48,7 @@ class PettingZooAdapter(Adapter):
                     )
                     if leavers[name]:
                         agent.write_observation(observations[name], info, final=True)
+                        self._write_state([agent])
                     del self.playing[name]
             if out_of_time or leavers or present != set(actions):
                 break  # other agents need other actions
@@ -63,3 +69,12 @@ class PettingZooAdapter(Adapter):
                 if self.buffers.spaces.mask == "method":
                     agent.ask_mask = partial(self.env.action_masks, name)
                 agent.reset(observations[name], infos.get(name, {}))
+        self._write_state(self.playing.values())
+
+    def _write_state(self, agents: Iterable[Agent]) -> None:
+        """Shows the env's state to a central critic, if there is one."""
+        if self.state_views:
+            state = {STATE_KEY: self.env.state()}
+            for agent in agents:
+                first = self.buffers.first[agent.slot]
+                self.state_views[agent.slot].write_observation(state, first)

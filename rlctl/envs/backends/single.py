@@ -6,10 +6,10 @@ from typing import Any
 
 from rlctl.envs.backends import worker_count
 from rlctl.envs.backends.adapters import LONGEST_ANCHOR_GAP
-from rlctl.envs.backends.crew import Crew
 from rlctl.envs.backends.guard import Objection
-from rlctl.envs.backends.guarded_crew import GuardedCrew
+from rlctl.envs.backends.guarded_processes import GuardedProcesses
 from rlctl.envs.backends.history import History
+from rlctl.envs.backends.processes import EnvProcesses
 from rlctl.envs.backends.sync import Job, SyncEnvs
 from rlctl.envs.backends.worker_count import Estimate
 from rlctl.envs.backends.workers import shared_memory
@@ -46,12 +46,10 @@ class SingleEnvs(EnvBatch):
             estimate, self._why_no_workers = Estimate(), "no memory can be shared"
         self._history = History(self._buffers, LONGEST_REPLAY)
         self._family, self._steps_taken = family_of(settings), 0
-        self._crew, self._guarded = self._new_crew(estimate)
+        self._processes, self._guarded = self._new_processes(estimate)
         self._is_new = True
         super().__init__({findings.spaces.policy: self._buffers}, streams, self._describe())
         self.takes_advice = settings.heuristic is not None
-        is_held_back = settings.workers == 0 and not is_shared
-        self.could_use_workers = is_held_back and min(cores, settings.num_envs) > 1
 
     def _shares(self, estimate: Estimate) -> list[range]:
         """The envs of this process, and then those of each worker."""
@@ -66,14 +64,16 @@ class SingleEnvs(EnvBatch):
             ends = [0, *range(1 if findings.instance else 0, num_envs + 1)]
         return [range(*pair) for pair in pairwise(ends)]
 
-    def _new_crew(self, estimate: Estimate) -> tuple[Crew, GuardedCrew | None]:
-        """The crew, and the same again for as long as it has workers that `auto` started."""
+    def _new_processes(self, estimate: Estimate) -> tuple[EnvProcesses, GuardedProcesses | None]:
+        """The processes, and the same object again if it has workers that `auto` started."""
         findings, shares = self.findings, self._shares(estimate)
         job = Job(self.settings, self.plan, findings.rewinding if self.plan.episodes else None)
         if estimate.workers and findings.profile:
-            crew = GuardedCrew(job, self._history, shares, self.cores, findings.profile, estimate)
-            return crew, crew
-        return Crew(job, self._buffers, shares, self.cores, findings.instance), None
+            processes = GuardedProcesses(
+                job, self._history, shares, self.cores, findings.profile, estimate
+            )
+            return processes, processes
+        return EnvProcesses(job, self._buffers, shares, self.cores, findings.instance), None
 
     @property
     def _may_get_workers(self) -> bool:
@@ -86,12 +86,12 @@ class SingleEnvs(EnvBatch):
             self.settings, self.findings, self.plan, self.cores, self._steps_taken
         )
         if estimate.workers:
-            self._crew.close()
-            self._crew, self._guarded = self._new_crew(estimate)
+            self._processes.close()
+            self._processes, self._guarded = self._new_processes(estimate)
             self._is_new, self.description = True, self._describe()
 
     def _describe(self) -> str:
-        num_envs, workers = self.settings.num_envs, len(self._crew.workers)
+        num_envs, workers = self.settings.num_envs, len(self._processes.workers)
         envs = f"{num_envs} envs" if num_envs > 1 else "1 env"
         if workers:
             return f"{envs}, with {workers} worker{'s' if workers > 1 else ''}"
@@ -101,12 +101,12 @@ class SingleEnvs(EnvBatch):
     @property
     def local_envs(self) -> SyncEnvs:
         """The first envs, which are in this process."""
-        return self._crew.local[0]
+        return self._processes.local[0]
 
     def begin(self) -> None:
         self._settle()
         self._is_new = False
-        self._history.begin(self._crew)
+        self._history.begin(self._processes)
         self._settle()
         self.check()
 
@@ -115,10 +115,10 @@ class SingleEnvs(EnvBatch):
         if self._guarded or not self.plan.episodes:
             history.log_actions()
         history.go_to(history.tick + 1)
-        self._crew.send("step")
+        self._processes.send("step")
 
     def receive(self) -> list[Episode]:
-        replies = self._crew.receive("step")
+        replies = self._processes.receive("step")
         if self._guarded and self._guarded.objection:
             loss = f"This run will not repeat exactly: {self._guarded.loss}."
             self.notices.append(
@@ -147,9 +147,9 @@ class SingleEnvs(EnvBatch):
         self._settle()
         if self.findings.arrangement != "together" or self.findings.closing_disturbs:
             # Making one anew is slow, or may not work.
-            self._crew.run({env_index: {} for env_index in range(self._buffers.num_envs)})
+            self._processes.run({env_index: {} for env_index in range(self._buffers.num_envs)})
         elif not self._is_new:
-            self._crew.run("remake")
+            self._processes.run("remake")
         self._buffers.block.fill(0)
         self._history.go_to(0)
 
@@ -171,14 +171,14 @@ class SingleEnvs(EnvBatch):
         self._settle()
         self._is_new = False
         try:
-            lost = self._history.restore(self._crew, state, same_task)
+            lost = self._history.restore(self._processes, state, same_task)
         except Objection:
-            self._crew.reopen()
-            lost = self._history.restore(self._crew, state, same_task)
+            self._processes.reopen()
+            lost = self._history.restore(self._processes, state, same_task)
         self._settle()
         if lost:
             self.check()  # new episodes may have begun
         return lost
 
     def close(self) -> None:
-        self._crew.close()
+        self._processes.close()

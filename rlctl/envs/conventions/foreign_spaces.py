@@ -28,11 +28,13 @@ def converted(space: Any) -> Any:
     return space
 
 
-def inferred(observations: Any) -> Any:
-    """The space of one row of a batch, with no bounds but those of its dtype."""
-    if has_entries(observations):
-        return spaces.Dict([(key, inferred(part)) for key, part in observations.items()])
-    row = np.asarray(on_host(observations[0]))
+def inferred(value: Any, *, is_batch: bool = False) -> Any:
+    """The space of a value, or of one row of a batch, with no bounds but those of its dtype."""
+    if has_entries(value):
+        return spaces.Dict(
+            [(key, inferred(part, is_batch=is_batch)) for key, part in value.items()]
+        )
+    row = np.asarray(on_host(value[0] if is_batch else value))
     if row.dtype == np.uint8:
         return spaces.Box(0, 255, row.shape, np.uint8)
     dtype: Any = np.float32 if np.can_cast(row.dtype, np.float32) else np.float64

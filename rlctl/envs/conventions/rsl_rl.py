@@ -21,7 +21,7 @@ class RslRl(Adapted):
         self.can_reset, self.has_stepped = hasattr(env, "reset"), False
         observations = self.reset(0).observations
         self.device = device_of(observations)
-        self.observation_space = inferred(observations)
+        self.observation_space = inferred(observations, is_batch=True)
         self.action_space = Box(-np.inf, np.inf, (int(env.num_actions),))
 
     def reset(self, seed: int) -> Step:

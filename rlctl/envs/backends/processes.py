@@ -10,7 +10,7 @@ from rlctl.envs.findings import Profile
 from rlctl.envs.instance import Instance
 
 
-class Crew:
+class EnvProcesses:
     """`shares` are the envs of this process, and then those of each worker.
 
     `borrowed` serves as the first env. Workers that get a `profile` check themselves against it.

@@ -1,4 +1,4 @@
-"""The crew for `env.workers=auto`, which takes its envs back from workers that could matter."""
+"""Runs the workers of `env.workers=auto`, and takes their envs back if a result could change."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -7,9 +7,9 @@ from dataclasses import replace
 from time import monotonic, perf_counter
 
 from rlctl.envs.backends.adapters import Anchor
-from rlctl.envs.backends.crew import Crew
 from rlctl.envs.backends.guard import Objection, TrainersGuard
 from rlctl.envs.backends.history import History, shown
+from rlctl.envs.backends.processes import EnvProcesses
 from rlctl.envs.backends.sync import Command, Job, Reply
 from rlctl.envs.backends.worker_count import Estimate
 from rlctl.envs.buffers import StepBuffers
@@ -21,7 +21,7 @@ PATIENCE, LEAST_PATIENCE_SECONDS = 5, 30  # times a start's estimate, before it 
 MOST_CHECKING = 0.5  # as a share of what the workers save in a step
 
 
-class GuardedCrew(Crew):
+class GuardedProcesses(EnvProcesses):
     """Whatever a guard objects to, and whatever fails in a worker, ends the workers.
 
     Their envs are then made in this process, replayed up to the step in question, and take that
@@ -109,7 +109,7 @@ class GuardedCrew(Crew):
         self._adopt(newcomers)
         return replies
 
-    def _catch_up(self, newcomers: Crew) -> None:
+    def _catch_up(self, newcomers: EnvProcesses) -> None:
         """Replays the new envs up to the step under way."""
         history, buffers = self.history, self.buffers
         state = history.state_at(self._before, history.tick - 1)
@@ -142,12 +142,12 @@ class GuardedCrew(Crew):
             row[...] = values
         buffers.reported |= reported
 
-    def _newcomers(self) -> Crew:
+    def _newcomers(self) -> EnvProcesses:
         """New envs in this process, in place of the workers'."""
-        crew = Crew(replace(self.job, seeds_globals=False), self.buffers, [self.lent])
-        return self._resources.enter_context(closing(crew))
+        processes = EnvProcesses(replace(self.job, seeds_globals=False), self.buffers, [self.lent])
+        return self._resources.enter_context(closing(processes))
 
-    def _adopt(self, newcomers: Crew) -> None:
+    def _adopt(self, newcomers: EnvProcesses) -> None:
         self.local += newcomers.local
         self.shares = [range(self.buffers.num_envs)]
 
