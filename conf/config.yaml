@@ -12,7 +12,7 @@ defaults:
 
 steps: auto # transitions over all envs and agents, rounded up to a whole iteration; auto is 2,000 for each, and at least 100,000
 seed: 0 # of the weights, the action noise and the envs' episodes
-device: auto # cpu, cuda or cuda:N; auto takes a GPU for convolutions, for large minibatches and for an env that is on one
+device: auto # cpu, cuda or cuda:N; auto takes a GPU for convolutions, large minibatches or an env that is on one
 threads: auto # torch's threads; auto is all cores for large networks or minibatches, and else 1
 engine: auto # eager is plain torch, slower and easier to debug; check runs both, and stops where they disagree
 init_from: null # a run or checkpoint whose weights and normalisers start this run
