@@ -1,7 +1,7 @@
 name: ppo
 noise_correlation: 0.8 # lower than the other algorithms', since PPO starts with more noise
-minibatch: auto # transitions in one gradient step; auto is a sixteenth of a rollout, and at least 256
-epochs: auto # passes over each rollout; auto is 10, and falls from 256 slots on, to 4
+minibatch: auto # transitions in one gradient step; auto is a sixteenth of a rollout, or a thirty-second from 1,024 slots, and at least 256
+epochs: auto # passes over each rollout; auto is 10, and falls from 256 slots on, to 3
 estimates: 5 # how often advantages are computed during the epochs; 1 is standard PPO, and is used with images or memory
 sequence: 16 # with memory, the steps that a gradient flows through
 clip: 0.2 # how far a probability ratio may stray from 1

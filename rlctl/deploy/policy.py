@@ -123,7 +123,10 @@ class Policy:
         """Whether it is stacked already. If not, it is one observation, which is ours to stack."""
         spaces, whole = self._spaces, True
         for leaf in spaces.for_actor:
-            shape = np.shape(leaf.pick(observation))
+            try:
+                shape = np.shape(leaf.pick(observation))
+            except (LookupError, TypeError):
+                raise ValueError(f"The observation lacks {leaf.name('obs')}.") from None
             if has_shape(shape, leaf.shape):
                 continue
             if spaces.stack == 1 or not has_shape(shape, leaf.shape[1:]):

@@ -21,7 +21,11 @@ def library_of(array: Any) -> Any:
 
 def on_host(value: Any) -> Any:
     """A tensor as a NumPy array, which shares its memory on the CPU. All else stays as it is."""
-    return value.numpy(force=True) if is_tensor(value) else value
+    if not is_tensor(value):
+        return value
+    if value.dtype == sys.modules["torch"].bfloat16:  # which NumPy lacks
+        value = value.float()
+    return value.numpy(force=True)
 
 
 def on_device(value: Any, device: Any) -> Any:

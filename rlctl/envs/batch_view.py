@@ -103,7 +103,9 @@ class BatchView:
         leaves, slots = self.buffers.spaces.actions, self.buffers.slots
         if _is_one_for_each_slot(mask):
             everything = np.ones(self.buffers.spaces.mask_size, bool)
-            parts = [everything if each is None else flat_mask(each, leaves) for each in mask]
+            parts = [
+                everything if each is None else flat_mask(on_host(each), leaves) for each in mask
+            ]
             return self._numbers(parts, "the action mask")
         if isinstance(mask, tuple):
             parts = list(mask)

@@ -38,6 +38,7 @@ class Findings:
     instance: Instance | None = None  # the one that was checked, where it must serve as env 0
     num_envs: int | None = None  # where the env leaves no choice
     is_simulator: bool = False
+    flattened: tuple[str, ...] = ()  # the entries that a wrapper has merged into one array
     closing_disturbs: bool = False  # instances go together only while none of them is closed
     rewinding: Shared | None = None  # where a rewind can stand in for a new env
     profile: Profile | None = None  # where instances go together, and could be timed

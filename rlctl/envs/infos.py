@@ -60,7 +60,9 @@ def _columns(
         if isinstance(value, Mapping):
             if prefix.count("/") < DEEPEST_INFO:
                 yield from _columns(value, rows, slots, f"{name}/")
-        elif (column := _column(value, rows, slots, averages=prefix == "log/")) is not None:
+        elif (
+            column := _column(value, rows, slots, averages=prefix.startswith("log/"))
+        ) is not None:
             present = on_host(info[f"_{key}"][rows]) if f"_{key}" in info else True
             yield name, np.where(np.isfinite(column) & present, column, np.nan)
 
@@ -69,7 +71,7 @@ def _column(value: Any, rows: Array, slots: int, *, averages: bool) -> Array | N
     """Robot simulators put figures of any shape under `log`, and mean them to be averaged."""
     if not isinstance(value, Real) and not hasattr(value, "shape"):
         return None
-    if tuple(np.shape(value)) in ((slots,), (slots, 1)):
+    if tuple(np.shape(value)) in ((slots,), (slots, 1)) and not averages:
         column = np.asarray(on_host(value[rows])).reshape(-1)
         return column.astype(float) if column.dtype.kind in "biuf" else None
     if np.ndim(value) and not averages:

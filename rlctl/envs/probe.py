@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from dataclasses import replace as replace_field
 from typing import Any
 
+from gymnasium.spaces import Dict
 from msgspec.structs import replace
 
 from rlctl import imports
@@ -13,7 +14,7 @@ from rlctl.envs.backends.agent import mask_method
 from rlctl.envs.backends.envpool import EnvPool, has_twin
 from rlctl.envs.behaviour import examine
 from rlctl.envs.buffers import StepBuffers
-from rlctl.envs.conventions.base import attribute
+from rlctl.envs.conventions.base import attribute, own_object, wrapped
 from rlctl.envs.conventions.foreign_spaces import inferred
 from rlctl.envs.conventions.recognising import unrecognised
 from rlctl.envs.findings import Findings
@@ -63,6 +64,7 @@ def probe(
         stack.callback(instance.close)
         if with_state and not is_pettingzoo(instance.env):
             raise _has_no_state(settings)
+        flattened = _flattened_entries(instance.env)
         if isinstance(instance.env, Simulator):
             findings = examine_simulator(instance, settings, evaluates=evaluates)
         else:
@@ -70,10 +72,18 @@ def probe(
             findings = _single_findings(instance, settings, needs_second, with_state)
             # Only an env in this process can be filmed.
             if findings.arrangement not in (("alone", "apart") if render else ("alone",)):
-                return findings
+                return replace_field(findings, flattened=flattened)
             instance.restore({}, first_seed=0)
         stack.pop_all()
-        return replace_field(findings, instance=instance)
+        return replace_field(findings, instance=instance, flattened=flattened)
+
+
+def _flattened_entries(env: Any) -> tuple[str, ...]:
+    for layer in wrapped(own_object(env)):
+        if type(layer).__name__ == "FlattenObservation":
+            space = attribute(layer.env, "observation_space")
+            return tuple(space.spaces) if isinstance(space, Dict) else ()
+    return ()
 
 
 def _pool_findings(settings: EnvSettings) -> Findings:

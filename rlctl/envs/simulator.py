@@ -55,7 +55,8 @@ class Simulator(ABC):
     can_restart = False  # whether it has `restart`, which `env.max_steps` needs
     can_age = False  # whether it has `age_episodes`. Staggering needs this or `restart`.
     can_reset = True  # whether `reset` really starts new episodes
-    time_limit: int | None = None  # in steps, if it is known
+    time_limit: int | None = None  # the steps after which it truncates an episode, if known
+    max_steps: int | None = None  # a time limit for rlctl to apply, unless `env.max_steps` is set
     device: Any = None  # the torch device on which it takes its actions; None for NumPy arrays
     keeps_state = True  # between episodes, in attributes that are worth saving
     exists_once = False  # if so, evaluation borrows this object, and training's episodes restart

@@ -20,13 +20,14 @@ from rlctl.storage.checkpoint import Checkpoint
 from rlctl.training.settings import Settings
 
 ROLLOUT_SIZE = 2048  # transitions, for an action with few continuous components
-LEAST_MINIBATCH, MINIBATCHES = 256, 16
+LEAST_MINIBATCH = 256
 LEAST_BUDGET, STEPS_PER_SLOT = 100_000, 2000
 STAGGERED_FROM = 64  # envs
-# Up to `MANY_SLOTS` the first of each pair holds. From there on it falls to the second.
+# Up to `MANY_SLOTS` the first of each pair holds. From there on it moves to the second.
 MANY_SLOTS = 256
 LEAST_HORIZONS = 32, 8
-EPOCHS = 10, 4
+EPOCHS = 10, 3
+MINIBATCHES = 16, 32  # in an epoch
 # A stored number is worked out again if a resume changes the setting that it rests on.
 RESTS_ON = {"algo.minibatch": "horizon", "algo.start_sd": "max_sd"}
 
@@ -65,7 +66,7 @@ def resolve_numbers(
     steps = choose("algo.horizon", algo.horizon, horizon(slots, spaces.continuous_size, budget))
     choose("algo.gamma", algo.gamma, largest_gamma(algo, spaces.continuous_size))
     if isinstance(algo, PpoSettings):
-        choose("algo.minibatch", algo.minibatch, max(LEAST_MINIBATCH, steps * slots // MINIBATCHES))
+        choose("algo.minibatch", algo.minibatch, minibatch(slots, int(steps)))
         choose("algo.epochs", algo.epochs, epochs(slots))
         choose("algo.start_sd", algo.start_sd, start_sd(spaces.continuous_size, algo.max_sd))
     return resolved
@@ -84,7 +85,14 @@ def horizon(slots: int, continuous_size: int, steps: int) -> int:
 def epochs(slots: int) -> int:
     """PPO's passes over a rollout. Many slots mean cheap steps, which are worth fewer passes."""
     most, fewest = EPOCHS
-    return min(most, max(fewest, round(most * math.sqrt(MANY_SLOTS / slots))))
+    return min(most, max(fewest, most * MANY_SLOTS // slots))
+
+
+def minibatch(slots: int, horizon: int) -> int:
+    """PPO's transitions in a gradient step. Where passes are fewer, each takes more steps."""
+    fewest, most = MINIBATCHES
+    count = min(most, max(fewest, fewest * slots // (2 * MANY_SLOTS)))
+    return max(LEAST_MINIBATCH, horizon * slots // count)
 
 
 def largest_gamma(algo: AlgoSettings, continuous_size: int) -> float:

@@ -71,7 +71,7 @@ class Learner:
             trained = weights.spaces if weights else None
             if trained:
                 trained.check_same(findings.spaces, "the checkpoint")
-            self.spaces = with_critic_only(findings.spaces, settings.network, trained)
+            self.spaces = with_critic_only(findings, settings.network, trained)
             self.findings = findings = replace(findings, spaces=self.spaces)
             self.resolved = auto.resolve_numbers(
                 settings, settings.algo_settings(), findings, weights if resumes else None

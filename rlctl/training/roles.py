@@ -1,5 +1,6 @@
 """Decides which observation entries only the critic sees."""
 
+from rlctl.envs.findings import Findings
 from rlctl.envs.spaces import Leaf, Role, Spaces
 from rlctl.errors import UsageError, suggestion
 from rlctl.nets.settings import NetworkSettings
@@ -7,13 +8,21 @@ from rlctl.nets.settings import NetworkSettings
 CRITICS_NAMES = ("critic", "privileged_state")
 
 
-def with_critic_only(spaces: Spaces, network: NetworkSettings, trained: Spaces | None) -> Spaces:
+def with_critic_only(
+    findings: Findings, network: NetworkSettings, trained: Spaces | None
+) -> Spaces:
     """Adds `network.critic_only` to the env's own roles. Under `auto`, `trained` ones stand."""
+    spaces = findings.spaces
     roles: dict[str, Role] = {leaf.key: leaf.role for leaf in spaces.observations}
     if network.critic_only != "auto":
         hidden = [leaf for name in network.critic_only for leaf in _named(spaces, name)]
     elif trained:
         return spaces.with_roles({leaf.key: leaf.role for leaf in trained.observations})
+    elif len(findings.flattened) > 1 and (merged := set(findings.flattened) & set(CRITICS_NAMES)):
+        raise UsageError(
+            f"FlattenObservation would show the entry {min(merged)} to the actor. Remove that "
+            "wrapper, since rlctl reads a Dict as it is, or set 'network.critic_only=[]'."
+        )
     else:
         hidden = [leaf for leaf in spaces.for_actor if set(leaf.path) & set(CRITICS_NAMES)]
     if set(hidden) >= set(spaces.for_actor):

@@ -21,6 +21,7 @@ from tests.support import Notices, make_learner, metrics
 
 SMALL = {"env.num_envs": 8, "algo.horizon": 32, "network.hidden": [32], "algo.lr": 1e-2}
 SMALL |= {"algo.minibatch": 128, "algo.epochs": 4}
+HALF = torch.tensor(0.5, dtype=torch.bfloat16)
 FILE = lookalikes.__file__
 
 
@@ -174,6 +175,10 @@ class Crowd(gymnasium.Env):
         return np.zeros((3, 2), np.float32), {}
 
 
+class Registrable(lookalikes.ManiSkill, gymnasium.Env):
+    pass
+
+
 REFUSALS = {
     "no spaces": (
         changed(lookalikes.Timers, step=print, reset=print),
@@ -203,6 +208,14 @@ REFUSALS = {
     "resets other than declared": (
         partial(NumpyVector, within_step=True, declared=AutoresetMode.NEXT_STEP),
         "holds final observations.*NEXT_STEP",
+    ),
+    "no resets in torch": (
+        changed(lookalikes.ManiSkill, step=lookalikes.BareManiSkill.step),
+        "does not say when it resets, and seems not to",
+    ),
+    "a single env's time limit": (
+        lambda: gymnasium.wrappers.TimeLimit(Registrable(3), 3),
+        "cannot reset only some of its envs",
     ),
     "unlike agents": (
         changed(Vmas, action_space=property(lambda _: [Discrete(2), Discrete(3)], print)),
@@ -303,3 +316,56 @@ def test_a_curriculum_outlasts_a_resume_and_neither_the_check_nor_evaluation_mov
     run = rlctl.resume(run.path, env=given(), overrides={"steps": 768})
     # The episodes of 32 steps pay 4 times their mean level.
     assert [row["episode_return"] for row in run.metrics] == [4 * 16.5, 4 * 48.5, 4 * 80.5]
+
+
+def test_a_registered_time_limit_is_applied_to_each_env():
+    kind = changed(Registrable, step=lookalikes.BareManiSkill.step, __module__="mani_skill.envs")
+    gymnasium.register("Timers-v0", kind, max_episode_steps=3, kwargs={"limit": 99})
+    try:
+        row = train("Timers-v0", algo__start_sd=0.01).metrics[-1]
+    finally:
+        del gymnasium.registry["Timers-v0"]
+    assert row["episode_length"] == 3 and row["episodes"] == 80
+
+
+def test_an_env_that_stays_at_its_time_limit_stops_the_run():
+    mode = {"autoreset_mode": AutoresetMode.SAME_STEP}
+    env = changed(lookalikes.ManiSkill, step=lookalikes.BareManiSkill.step, metadata=mode)
+    with pytest.raises(RlctlError, match="does not reset by itself"):
+        train(env, algo__start_sd=0.01)
+    assert train(partial(env, limit=1)).metrics[-1]["episode_length"] == 1
+
+
+def test_an_undeclared_torch_env_that_resets_on_the_next_step_is_found_out():
+    class InTorch(NumpyVector):
+        def reset(self, **options):
+            return torch.tensor(super().reset(**options)[0]), {}
+
+        def step(self, actions):
+            return *map(torch.tensor, super().step(actions.numpy())[:4]), {"half": HALF}
+
+    row = train(InTorch, algo__start_sd=0.01).metrics[-1]
+    assert (row["episode_length"], row["info/half"]) == (4, 0.5)
+
+
+def test_evaluation_ends_though_the_time_limit_is_out_of_reach(monkeypatch):
+    monkeypatch.setattr("rlctl.envs.backends.batched.EVALUATION_CAP", 9)
+    run = train(partial(RslRl, limit=10**12), algo__lr=0)
+    assert run.metrics[-1]["eval_return"] == 9
+
+
+@pytest.mark.parametrize("library", ["gymnasium", "baselines"])
+def test_a_mask_method_is_found_behind_wrappers(library):
+    def masks(self):
+        return np.stack([each.legal() for each in doors])
+
+    doors = [Doors("none") for _ in range(8)]
+    makers = [partial(doors.__getitem__, index) for index in range(8)]
+    if library == "gymnasium":
+        masked = changed(gymnasium.vector.VectorWrapper, action_masks=masks)(SyncVectorEnv(makers))
+        env = gymnasium.wrappers.vector.RecordEpisodeStatistics(masked)
+    else:
+        vec_env = pytest.importorskip("stable_baselines3.common.vec_env")
+        env = vec_env.VecMonitor(changed(vec_env.DummyVecEnv, action_masks=masks)(makers))
+    run = train(env)
+    assert run.policy.model.spaces.mask and run.metrics[-1]["info/episode/l"] == 3

@@ -70,3 +70,8 @@ def test_a_mask_in_the_observation_is_obeyed():
 def test_a_game_of_several_players_and_an_unknown_id_are_refused(name, message):
     with pytest.raises(UsageError, match=message):
         opened("env.backend=envpool", f"env={name}")
+
+
+def test_max_steps_holds_where_envpool_ignores_its_own_key_and_a_maze_may_have_no_move():
+    run = quick(("env=Maze-v0", "env.backend=envpool", "env.max_steps=3"), steps=1500)
+    assert all(2 < row["episode_length"] <= 3 for row in metrics(run))

@@ -86,6 +86,7 @@ def test_a_run_with_a_central_critic_resumes_exactly():
     [
         (f"{COIN} network.critic_only=[critik]", "no entry critik.*critic"),
         (f"{COIN} network.critic_only=[critic,policy]", "leaves the actor no"),
+        (f"{COIN} env.wrappers=[FlattenObservation]", "would show the entry critic to the actor"),
         ("network.critic_only=[critic]", "single array"),
         (f"{COIN} network.shared=true", "Leave network.shared out"),
         ("network.central_critic=true", "needs a PettingZoo env.*network.critic_only"),

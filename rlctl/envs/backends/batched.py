@@ -27,6 +27,8 @@ from rlctl.envs.surroundings import seed_global_generators
 from rlctl.envs.values import EnvMistake
 
 NO_LIMIT = 2**62
+LONGEST_TIME_LIMIT = 1_000_000  # a longer one stands for none
+STUCK_AFTER = 20  # time limits in a row
 NO_FINAL_OBSERVATIONS = (
     "The env gives no final observations at its time limits, so the critic bootstraps from the "
     "observations before those steps."
@@ -60,9 +62,11 @@ class BatchedEnvs(EnvBatch):
         super().__init__({spaces.policy: self._buffers}, streams, f"{num_envs} envs in {self.name}")
         self.simulator, self.plan, self.family = simulator, plan, family
         self.must_close, self.view = not borrowed, BatchView(self._buffers)
-        max_steps = family.settings.max_steps
-        is_ours = simulator.can_restart and max_steps != simulator.time_limit
-        self.max_steps = max_steps if is_ours else None  # where the simulator does not count them
+        # The simulator may well count the same limit, as a threaded one must.
+        max_steps, limit = family.settings.max_steps or simulator.max_steps, simulator.time_limit
+        self.max_steps = max_steps if simulator.can_restart else None
+        limits = [max_steps, limit if limit and limit <= LONGEST_TIME_LIMIT else None]
+        self.time_limit = min(filter(None, limits), default=None)
         self.tick = 0
         self.state: SimulatorState | None = None  # from the first reset on
         self.actions: Any = None  # from `send` to `receive`
@@ -75,10 +79,11 @@ class BatchedEnvs(EnvBatch):
         self.ended = vector(bool)  # by the latest step
         self.cut = vector(bool)  # of those, the ones that the simulator does not know of
         self.is_whole = vector(bool)  # the episode is seen from its start, and not staggered
+        self.limits_in_a_row = vector(np.int64)  # since an episode of several steps met one
         self.limits: Any = None  # for each slot, the steps after which its episode is cut
 
     def begin(self) -> None:
-        buffers, time_limit = self._buffers, self.max_steps or self.simulator.time_limit
+        buffers, time_limit = self._buffers, self.time_limit
         buffers.events[:] = 0
         step = self._reset()
         if self.simulator.keeps_state and not self.state:
@@ -140,7 +145,10 @@ class BatchedEnvs(EnvBatch):
         padded, cut_before = (None, None) if within_step else (self.ended, self.cut)
         terminated = self._take_outcome(step, padded)
         has_ended = bool(self.ended.any())
-        finished = self._finish(self.ended, terminated, step) if has_ended else None
+        finished = None
+        if has_ended:
+            self._check_that_it_resets()
+            finished = self._finish(self.ended, terminated, step)
 
         if not within_step:
             self._show(step)
@@ -214,6 +222,17 @@ class BatchedEnvs(EnvBatch):
         self.ended |= self.cut
         self.limits[self.ended] = usual
 
+    def _check_that_it_resets(self) -> None:
+        """An env that is never reset stays past its time limit, and says so at every step."""
+        in_a_row, goes_on = self.limits_in_a_row, self.lengths == 1
+        in_a_row[:] = self.view.xp.where(goes_on, in_a_row + (in_a_row > 0), 1)
+        in_a_row *= self._buffers.truncated
+        if in_a_row.max() >= STUCK_AFTER:
+            raise EnvMistake(
+                f"env {int(in_a_row.argmax()) // self._buffers.spaces.agents} has been at its time "
+                f"limit for {STUCK_AFTER} steps, so it does not reset by itself"
+            )
+
     def _finish(self, ended: Any, terminated: Any, step: Step | None = None) -> EpisodeTable:
         """The whole episodes among those that ended. With no `step`, evaluation has cut them."""
         buffers, agents = self._buffers, self._buffers.spaces.agents
@@ -245,9 +264,9 @@ class BatchedEnvs(EnvBatch):
         if step.final_info is None:
             return infos.figures(step.info, slots, count)
         final = infos.figures(step.final_info, slots, count)
-        if self.limits is None:
-            return final
         latest, is_cut = infos.figures(step.info, slots, count), on_host(self.cut)[slots]
+        # Gymnasium's vector wrapper puts an episode's statistics beside the next one's first info.
+        final = {key: each for key, each in latest.items() if key.startswith("episode/")} | final
         return {
             key: np.where(is_cut, latest.get(key, np.nan), final.get(key, np.nan))
             for key in latest | final
@@ -307,9 +326,8 @@ class BatchedEnvs(EnvBatch):
         self.check()
 
     def _seems_endless(self) -> bool:
-        if self.max_steps or self.simulator.time_limit:
-            return False
-        return bool(self.tick - self._buffers.began.min() >= EVALUATION_CAP)
+        longest = max(EVALUATION_CAP, self.time_limit + 2 if self.time_limit else 0)
+        return bool(self.tick - self._buffers.began.min() >= longest)
 
     def _cut_all(self) -> EpisodeTable:
         """Ends all of an evaluation's episodes, since not every simulator can reset only some."""

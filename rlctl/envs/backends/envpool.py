@@ -16,7 +16,7 @@ from rlctl.envs.spaces import Array, Spaces, describe, nest
 from rlctl.errors import UsageError, suggestion
 from rlctl.imports import require
 
-NO_TIME_LIMIT = 2**31 - 1
+LIMIT_KEY = "max_episode_steps"
 BOOKKEEPING = ("env_id", "players", "elapsed_step")  # in every info
 
 
@@ -37,16 +37,14 @@ class EnvPool(Simulator):
         """It shows its observations in the shapes of `spaces`, by default its own."""
         self.id, self.num_envs, self.cores = settings.id, settings.num_envs, cores
         self.library = require("envpool", extra="envpool", purpose="env.backend=envpool")
-        limit = {"max_episode_steps": settings.max_steps} if settings.max_steps else {}
-        self.kwargs = settings.kwargs | limit
+        self.kwargs = dict(settings.kwargs)
         self.drawing = {"render_mode": "rgb_array"} if render else {}
         self.pool: Any = None  # its seeds are fixed when it is made
         with self._explaining():
             spec = self._spec(settings)
             self.observation_space = _widened(spec.gymnasium_observation_space)
             self.action_space = spec.gymnasium_action_space
-        steps = spec.config.max_episode_steps
-        self.time_limit = steps if steps < NO_TIME_LIMIT else None
+        self.time_limit = spec.config.max_episode_steps
         self.spaces = spaces or describe(
             self.observation_space, self.action_space, 1, settings.drop
         )
@@ -79,6 +77,9 @@ class EnvPool(Simulator):
         ]
         if refused:
             raise refuse(refused[0])
+        # Not every env heeds this key, so a shorter limit is left to rlctl.
+        if (settings.max_steps or 0) > self.kwargs.get(LIMIT_KEY, config.max_episode_steps):
+            self.kwargs[LIMIT_KEY] = settings.max_steps
         spec = self.library.make_spec(self.id, **self.kwargs)
         if (players := spec.config.max_num_players) > 1:
             raise refuse(f"envs of several players, and {self.id} has {players}")
@@ -117,7 +118,11 @@ class EnvPool(Simulator):
         leaves, choices = self.spaces.observations, sum(self.spaces.branches)
         mask = info.get("legal_action_mask", mask_in(observations, info))
         # Some puzzles mask combinations of branches, which a flag for each choice cannot say.
-        mask = mask[rows] if mask is not None and mask.shape[1:] == (choices,) else None
+        if mask is not None and mask.shape[1:] == (choices,):
+            mask = mask[rows] != 0
+            mask |= ~mask.any(1, keepdims=True)  # a puzzle may start with no legal move
+        else:
+            mask = None
         if leaves[0].in_tuple[:1] == (True,) and isinstance(observations, np.ndarray):
             observations = observations.T  # a Tuple comes as one array of [envs, entries]
         arrays = [leaf.pick(observations).reshape(-1, *leaf.shape)[rows] for leaf in leaves]

@@ -1,10 +1,11 @@
 """What the adapters of all conventions share."""
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium.wrappers import TimeLimit
 
 from rlctl.envs.arrays import is_tensor, on_device
 from rlctl.envs.simulator import Simulator
@@ -18,6 +19,10 @@ class Adapted(Simulator):
     convention = ""  # its name, for the summary and for messages
 
     def __init__(self, env: Any) -> None:
+        if type(env) is TimeLimit:  # `gymnasium.make` adds it, and it counts for a single env
+            self.max_steps, env = env._max_episode_steps, env.env
+        if any(type(layer) is TimeLimit for layer in wrapped(env)):
+            raise EnvMistake("it is wrapped in TimeLimit, which is for one env. Use env.max_steps")
         self.env, self.num_envs = env, int(attribute(env, "num_envs"))
         self.name = type(getattr(env, "unwrapped", env)).__name__
         self.metadata = getattr(env, "metadata", None) or {}
@@ -60,10 +65,20 @@ class Adapted(Simulator):
             self.env.close()
 
 
+def wrapped(env: Any) -> Iterator[Any]:
+    """The env, and what each of its wrappers holds."""
+    while env is not None:
+        yield env
+        held = (getattr(env, "__dict__", {}).get(name) for name in ("env", "venv", "_env"))
+        env = next((each for each in held if each is not env and hasattr(each, "step")), None)
+
+
 def attribute(env: Any, name: str) -> Any:
     """An attribute of the env or of what its wrappers hold, or None."""
-    value = getattr(env, name, None)
-    return getattr(getattr(env, "unwrapped", None), name, None) if value is None else value
+    values = (
+        getattr(each, name, None) for each in (*wrapped(env), getattr(env, "unwrapped", None))
+    )
+    return next((value for value in values if value is not None), None)
 
 
 def own_object(simulator: Simulator) -> Any:

@@ -1,14 +1,15 @@
 """Gymnasium's vector envs, and the torch simulators like them: Isaac Lab, mjlab and ManiSkill."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.vector.utils import batch_space
 
-from rlctl.envs.arrays import on_device
+from rlctl.envs.arrays import on_device, on_host
 from rlctl.envs.conventions.base import Adapted, attribute, device_of, mask_in
 from rlctl.envs.conventions.foreign_spaces import converted
 from rlctl.envs.simulator import Step
@@ -23,16 +24,25 @@ DECLARE = (
 )
 
 
+class Seen(NamedTuple):
+    """What one step of a trial shows."""
+
+    is_paid: Array
+    ended: Array
+    has_final_observations: bool
+
+
 class GymnasiumVector(Adapted):
     convention = "a Gymnasium vector env"
 
     def __init__(self, env: Any) -> None:
         super().__init__(env)
+        env = self.env
         self.observation_space = converted(attribute(env, "single_observation_space"))
         self.action_space = converted(attribute(env, "single_action_space"))
         inner: Any = getattr(env, "unwrapped", env)
         has_sub_envs = isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
-        self.ask_masks = getattr(env, "action_masks", None) or getattr(inner, "action_masks", None)
+        self.ask_masks = attribute(env, "action_masks")
         if has_sub_envs:
             specs = inner.get_attr("spec")
             self.time_limit = getattr(specs[0], "max_episode_steps", None)
@@ -59,7 +69,8 @@ class GymnasiumVector(Adapted):
         # Vector envs of one kind of sub-env share their metadata, so the attribute comes first.
         declared = attribute(env, "autoreset_mode") or self.metadata.get("autoreset_mode")
         if declared is None:
-            return self._mode_by_trial() if self.device is None else AutoresetMode.SAME_STEP
+            is_like_isaac = attribute(env, "episode_length_buf") is not None
+            return AutoresetMode.SAME_STEP if is_like_isaac else self._mode_by_trial()
         try:
             return AutoresetMode(declared)
         except ValueError:
@@ -67,26 +78,34 @@ class GymnasiumVector(Adapted):
 
     def _mode_by_trial(self) -> AutoresetMode:
         """Plays at random until an episode ends, and goes by what that step and the next show."""
-        actions = batch_space(self.action_space, self.num_envs)
-        actions.seed(0)
-
-        def step() -> Any:
-            return self.unpacked(self.env.step(actions.sample()), "step", *OUTCOME)
-
-        _, first_rewards, terminated, truncated, info = step()
-        deadline = perf_counter() + TRIAL_SECONDS
+        steps, deadline = self._random_steps(), perf_counter() + TRIAL_SECONDS
+        first = last = next(steps)
+        after = None
         with suppress(Exception):  # a random action may be a masked one
-            while not (ended := np.logical_or(terminated, truncated)).any():
-                if perf_counter() > deadline:
-                    raise TimeoutError
-                *_, terminated, truncated, info = step()
-            if _final_observations(info) is not None:
-                return AutoresetMode.SAME_STEP
-            _, rewards, terminated, truncated, _ = step()
-            was_padding = not np.any((rewards != 0)[ended] | terminated[ended] | truncated[ended])
-            if was_padding and np.all(first_rewards != 0):
-                return AutoresetMode.NEXT_STEP
+            while not last.ended.any() and perf_counter() < deadline:
+                last = next(steps)
+            if last.ended.any() and not last.has_final_observations:
+                after = next(steps)
+        if last.has_final_observations and last.ended.any():
+            return AutoresetMode.SAME_STEP
+        if after and last is not first and after.ended[last.ended].all():
+            raise EnvMistake(f"it does not say when it resets, and seems not to. {DECLARE}")
+        is_padding = after and not (after.is_paid | after.ended)[last.ended].any()
+        if is_padding and first.is_paid.all():
+            return AutoresetMode.NEXT_STEP
+        if self.device is not None:  # as the simulators in torch all do
+            return AutoresetMode.SAME_STEP
         raise EnvMistake(f"it does not say when it resets, and a trial did not tell. {DECLARE}")
+
+    def _random_steps(self) -> Iterator[Seen]:
+        space = batch_space(self.action_space, self.num_envs)
+        space.seed(0)
+        while True:
+            outcome = self.env.step(_placed(space.sample(), self.device))
+            _, *arrays, info = self.unpacked(outcome, "step", *OUTCOME)
+            is_paid, terminated, truncated = (np.ravel(on_host(each)) != 0 for each in arrays)
+            final = _final_observations(self.checked_info(info))
+            yield Seen(is_paid, terminated | truncated, final is not None)
 
     def reset(self, seed: int) -> Step:
         return self._first(self.env.reset(seed=seed))
@@ -128,3 +147,11 @@ class GymnasiumVector(Adapted):
 
 def _final_observations(info: Any) -> Any:
     return info.get("final_obs", info.get("final_observation"))
+
+
+def _placed(actions: Any, device: Any) -> Any:
+    if isinstance(actions, dict):
+        return {key: _placed(part, device) for key, part in actions.items()}
+    if isinstance(actions, tuple):
+        return tuple(_placed(part, device) for part in actions)
+    return on_device(actions, device)

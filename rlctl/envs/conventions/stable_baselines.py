@@ -1,11 +1,13 @@
 """Stable-Baselines3's VecEnv."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from rlctl.envs.conventions.base import Adapted, mask_in
+from rlctl.envs.conventions.base import Adapted, attribute, mask_in
 from rlctl.envs.conventions.foreign_spaces import converted
 from rlctl.envs.simulator import Step
 from rlctl.envs.spaces import MASK_KEY, Array
@@ -24,7 +26,10 @@ class StableBaselines(Adapted):
         self.inner = getattr(env, "unwrapped", env)
         has_sub_envs = type(self.inner).__name__ in OF_SUB_ENVS
         self.can_restart = has_sub_envs and self.inner is env  # a wrapper would not see it
-        self.asks_sub_envs = has_sub_envs and env.has_attr("action_masks")
+        self.ask_masks = attribute(env, "action_masks")
+        if not self.ask_masks and _sub_envs_have_masks(env):
+            self.ask_masks = partial(env.env_method, "action_masks")
+        self.is_masked = False
         if has_sub_envs:
             self.time_limit = getattr(env.get_attr("spec")[0], "max_episode_steps", None)
 
@@ -37,7 +42,9 @@ class StableBaselines(Adapted):
                 f"reset returns (observations, info), but that of {self.convention} returns only "
                 "observations, and a Gymnasium vector env has a single_action_space"
             )
-        return Step(observations, mask=self._masks(observations, self._reset_infos()))
+        mask = self._masks(observations, self._reset_infos())
+        self.is_masked = mask is not None
+        return Step(observations, mask=mask)
 
     def restart(self, envs: Array) -> Step:
         indices = np.flatnonzero(envs).tolist()
@@ -70,6 +77,11 @@ class StableBaselines(Adapted):
             else:
                 final = None
         mask = self._masks(observations, latest)
+        if mask is not None and not self.is_masked:
+            raise EnvMistake(
+                "the infos hold masks, but there are none for an episode's first step. Put those "
+                "in reset_infos, or give the env an action_masks() method"
+            )
         return Step(observations, reward, ended & ~truncated, truncated, final, mask, info=infos)
 
     def _reset_infos(self) -> Sequence[Any]:
@@ -80,9 +92,17 @@ class StableBaselines(Adapted):
             return mask
         if any(MASK_KEY in info for info in infos):
             return [info.get(MASK_KEY) for info in infos]
-        if self.asks_sub_envs:
-            return self.env.env_method("action_masks")
-        return self.env.action_masks() if hasattr(type(self.env), "action_masks") else None
+        return self.ask_masks() if self.ask_masks else None
 
     def render(self) -> Any:
         return self.env.get_images()[0]
+
+
+def _sub_envs_have_masks(env: Any) -> bool:
+    """A subclass often fills in `get_attr` with a stub, which fails or gives nothing."""
+    with suppress(Exception):
+        is_subprocess = type(getattr(env, "unwrapped", env)).__name__ == "SubprocVecEnv"
+        if is_subprocess:  # where asking for what is missing would end the processes
+            return bool(env.has_attr("action_masks"))
+        return callable(env.get_attr("action_masks")[0])
+    return False

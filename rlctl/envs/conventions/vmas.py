@@ -29,7 +29,7 @@ class Vmas(Adapted):
         for agent in range(self.agents):
             if (observed[agent], done[agent]) != (observed[0], done[0]):
                 raise EnvMistake(
-                    f"one policy is shared by all agents, but agent {agent} has the spaces "
+                    f"its agents cannot share one policy: agent {agent} has the spaces "
                     f"{observed[agent]} and {done[agent]}, and agent 0 {observed[0]} and {done[0]}"
                 )
         self.device = device_of(env.reset())
