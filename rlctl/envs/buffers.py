@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from rlctl.envs.arrays import on_device
 from rlctl.envs.spaces import Array, Leaf, Spaces
 
 ALIGNMENT = 64  # bytes in a cache line
@@ -77,6 +78,10 @@ class StepBuffers:
             elif leaf.discrete:
                 low, count = self._bounds(leaf)
                 self._discrete.append((leaf, array.reshape(self.slots, -1), low, count))
+
+    def vector(self, dtype: Any) -> Any:
+        """New zeros, one for each slot, where these buffers are."""
+        return on_device(np.zeros(self.slots, dtype), self.device)
 
     def _view(self, memory: Any, dtype: str) -> Array:
         return np.frombuffer(memory, dtype)

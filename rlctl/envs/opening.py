@@ -4,7 +4,7 @@ from typing import Any
 
 from rlctl.envs.backends.atari.games import can_thread
 from rlctl.envs.backends.atari.threaded import ThreadedAtari
-from rlctl.envs.backends.batched import BatchedEnvs
+from rlctl.envs.backends.batched.envs import BatchedEnvs
 from rlctl.envs.backends.envpool import EnvPool
 from rlctl.envs.backends.single import SingleEnvs
 from rlctl.envs.episode_plan import EpisodePlan

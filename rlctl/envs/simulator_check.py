@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium.spaces import Dict
 from msgspec.structs import replace
 
-from rlctl.envs.backends.batched import BatchedEnvs
+from rlctl.envs.backends.batched.envs import BatchedEnvs
 from rlctl.envs.behaviour import choose_at_random
 from rlctl.envs.conventions.base import own_object
 from rlctl.envs.episode_plan import EpisodePlan

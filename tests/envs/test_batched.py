@@ -349,7 +349,7 @@ def test_an_undeclared_torch_env_that_resets_on_the_next_step_is_found_out():
 
 
 def test_evaluation_ends_though_the_time_limit_is_out_of_reach(monkeypatch):
-    monkeypatch.setattr("rlctl.envs.backends.batched.EVALUATION_CAP", 9)
+    monkeypatch.setattr("rlctl.envs.backends.batched.time_limits.EVALUATION_CAP", 9)
     run = train(partial(RslRl, limit=10**12), algo__lr=0)
     assert run.metrics[-1]["eval_return"] == 9
 

@@ -253,7 +253,7 @@ def test_the_env_names_its_policy_and_what_the_actor_sees(name, policy, for_acto
 
 @pytest.mark.parametrize("within_step", [True, False])
 def test_an_evaluation_cuts_a_simulators_endless_episodes(within_step, monkeypatch):
-    monkeypatch.setattr("rlctl.envs.backends.batched.EVALUATION_CAP", 5)
+    monkeypatch.setattr("rlctl.envs.backends.batched.time_limits.EVALUATION_CAP", 5)
     kwargs = f"env.kwargs={{limit:99,resets_within_step:{within_step}}}"
     settings = env_settings(f"env={CLOCKS}:Clocks", "env.num_envs=2", kwargs)
     with closing(open_envs(settings, probe(settings), EpisodePlan(0, episodes=4), 1)) as envs:

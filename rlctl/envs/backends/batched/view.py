@@ -1,13 +1,15 @@
 """Checks what a simulator shows, and writes it to the step buffers, for all slots at once."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from rlctl.envs.arrays import indices_of, is_tensor, library_of, on_device, on_host
+from rlctl.envs.backends.batched import infos
 from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.simulator import Step
 from rlctl.envs.spaces import Leaf, flat_mask
 from rlctl.envs.values import EnvMistake, as_entry, as_flags, as_numbers, check_shape
 
@@ -31,6 +33,22 @@ class BatchView:
             shape = tuple(array.shape)
             raise EnvMistake(f"{name} has the shape {shape}, and there are {slots} slots")
         return array.reshape(-1)
+
+    def write_streams(self, step: Step, streams: Sequence[str], ended: Any, padded: Any) -> None:
+        """Writes the rewards that come from `info`, which are all streams but the first."""
+        buffers = self.buffers
+        for column, name in enumerate(streams[1:], start=1):
+            rewards = buffers.reward[:, column]
+            values = infos.stream(step.info, name, buffers.slots, self.device)
+            rewards[:] = 0 if values is None else values
+            final = None
+            if step.final_info is not None:
+                final = infos.stream(step.final_info, name, buffers.slots, self.device)
+                rewards[:] = self.xp.where(ended, 0 if final is None else final, rewards)
+            if padded is not None:
+                rewards[padded] = 0
+            if values is not None or final is not None:
+                buffers.reported[column - 1] = True
 
     def write_observations(self, observations: Any, rows: Any = ALL) -> None:
         self._write(observations, self.buffers.observations, rows, "obs")

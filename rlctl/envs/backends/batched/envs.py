@@ -1,11 +1,10 @@
-"""The back end for a `Simulator`. It keeps the books of its episodes, for all slots at once."""
+"""Steps a `Simulator` and keeps the books of its episodes, for all slots at once."""
 
 from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 
-from rlctl.envs import infos
 from rlctl.envs.arrays import (
     copy_of,
     indices_of,
@@ -13,22 +12,21 @@ from rlctl.envs.arrays import (
     on_host,
     seed_device_generator,
 )
-from rlctl.envs.batch_view import BatchView
+from rlctl.envs.backends.batched import infos
+from rlctl.envs.backends.batched.state import SimulatorState
+from rlctl.envs.backends.batched.time_limits import TimeLimits
+from rlctl.envs.backends.batched.view import BatchView
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.device_buffers import DeviceBuffers
-from rlctl.envs.episode_plan import EVALUATION_CAP, SEEDS, EpisodePlan
+from rlctl.envs.episode_plan import SEEDS, EpisodePlan
 from rlctl.envs.episode_table import EpisodeTable
 from rlctl.envs.family import Family
 from rlctl.envs.protocol import EnvBatch, Episode, State
 from rlctl.envs.simulator import Simulator, Step
-from rlctl.envs.simulator_state import SimulatorState
 from rlctl.envs.spaces import Spaces, nest
 from rlctl.envs.surroundings import seed_global_generators
 from rlctl.envs.values import EnvMistake
 
-NO_LIMIT = 2**62
-LONGEST_TIME_LIMIT = 1_000_000  # a longer one stands for none
-STUCK_AFTER = 20  # time limits in a row
 NO_FINAL_OBSERVATIONS = (
     "The env gives no final observations at its time limits, so the critic bootstraps from the "
     "observations before those steps."
@@ -38,8 +36,7 @@ NO_FINAL_OBSERVATIONS = (
 class BatchedEnvs(EnvBatch):
     """Its arithmetic runs on NumPy arrays or, given a `device`, on tensors there.
 
-    It also ends episodes itself, where the simulator can restart single envs: at `env.max_steps`,
-    and early to stagger them. An episode that is not whole is learnt from, but not reported.
+    An episode that is not whole, as a staggered one is not, is learnt from but not reported.
     """
 
     def __init__(
@@ -62,41 +59,23 @@ class BatchedEnvs(EnvBatch):
         super().__init__({spaces.policy: self._buffers}, streams, f"{num_envs} envs in {self.name}")
         self.simulator, self.plan, self.family = simulator, plan, family
         self.must_close, self.view = not borrowed, BatchView(self._buffers)
-        # The simulator may well count the same limit, as a threaded one must.
-        max_steps, limit = family.settings.max_steps or simulator.max_steps, simulator.time_limit
-        self.max_steps = max_steps if simulator.can_restart else None
-        limits = [max_steps, limit if limit and limit <= LONGEST_TIME_LIMIT else None]
-        self.time_limit = min(filter(None, limits), default=None)
+        self.time_limits = TimeLimits(simulator, self._buffers, plan, family.settings.max_steps)
         self.tick = 0
         self.state: SimulatorState | None = None  # from the first reset on
         self.actions: Any = None  # from `send` to `receive`
-        self.staggers_later = False  # once an episode has shown what the time limit is
-
-        def vector(dtype: Any) -> Any:
-            return on_device(np.zeros(self._buffers.slots, dtype), device)
-
-        self.lengths = vector(np.int64)  # the actions in each slot's episode
-        self.ended = vector(bool)  # by the latest step
-        self.cut = vector(bool)  # of those, the ones that the simulator does not know of
-        self.is_whole = vector(bool)  # the episode is seen from its start, and not staggered
-        self.limits_in_a_row = vector(np.int64)  # since an episode of several steps met one
-        self.limits: Any = None  # for each slot, the steps after which its episode is cut
+        self.lengths = self._buffers.vector(np.int64)  # the actions in each slot's episode
+        self.ended = self._buffers.vector(bool)  # by the latest step
+        self.cut = self._buffers.vector(bool)  # of those, the ones that rlctl has ended
+        self.is_whole = self._buffers.vector(bool)  # seen from its start, and not staggered
 
     def begin(self) -> None:
-        buffers, time_limit = self._buffers, self.time_limit
-        buffers.events[:] = 0
-        step = self._reset()
+        self._buffers.events[:] = 0
+        under_way = self.view.per_slot(self._reset().under_way, "under_way") != 0
         if self.simulator.keeps_state and not self.state:
             self.state = SimulatorState(self.simulator)
-        self.is_whole[:] = self.view.per_slot(step.under_way, "under_way") == 0
-        self.limits = self.lengths + self.max_steps if self.max_steps else None
-        self.staggers_later = False
-        if self.plan.staggers and time_limit:
-            self._stagger(time_limit)
-        elif self.plan.staggers:
-            self.staggers_later = self.simulator.can_restart
+        self.is_whole[:] = ~(under_way | self.time_limits.begin())
         if self.plan.episodes:  # an evaluation counts from each env's first whole episode
-            buffers.episode[~self._by_env(self.is_whole)] -= 1
+            self._buffers.episode[~self._by_env(self.is_whole)] -= 1
 
     def _reset(self) -> Step:
         buffers, plan = self._buffers, self.plan
@@ -112,26 +91,6 @@ class BatchedEnvs(EnvBatch):
         self._settle()
         return step
 
-    def _stagger(self, time_limit: int) -> None:
-        """Gives the first episodes evenly spread lengths, in whichever way the simulator allows."""
-        if self.simulator.can_age and not self.max_steps:
-            steps = self._staggered_steps(time_limit)
-            self.simulator.age_episodes(on_host(self._by_env(time_limit - steps)))
-            self.is_whole &= steps == time_limit
-        elif self.simulator.can_restart:
-            self._cut_early(self._buffers.first, time_limit)
-
-    def _cut_early(self, slots: Any, time_limit: int) -> None:
-        """Sets staggered limits for the episodes that begin next in these slots."""
-        steps = self._staggered_steps(time_limit)
-        usual = self.max_steps or NO_LIMIT
-        self.limits = self.view.xp.where(slots & (steps < time_limit), steps, usual)
-
-    def _staggered_steps(self, time_limit: int) -> Any:
-        buffers = self._buffers
-        envs: Any = np.arange(buffers.slots) // buffers.spaces.agents
-        return on_device(self.plan.first_limit(envs, buffers.num_envs, time_limit), buffers.device)
-
     def send(self) -> None:
         buffers, device = self._buffers, self.simulator.device
         actions = [on_device(copy_of(array), device) for array in buffers.actions]
@@ -141,34 +100,31 @@ class BatchedEnvs(EnvBatch):
         buffers, step = self._buffers, self.simulator.step(self.actions)
         self.tick += 1
         buffers.tick[0] = self.tick
-        within_step = buffers.spaces.resets_within_step
-        padded, cut_before = (None, None) if within_step else (self.ended, self.cut)
+        # The slots that have spent this step on a reset, and those that rlctl must still reset.
+        padded = None if buffers.spaces.resets_within_step else self.ended
+        cut_before = self.cut
         terminated = self._take_outcome(step, padded)
-        has_ended = bool(self.ended.any())
-        finished = None
-        if has_ended:
-            self._check_that_it_resets()
+        finished: Collection[Episode] = []
+        if has_ended := bool(self.ended.any()):
+            self.time_limits.take_in_ends(self.ended, self.lengths)
             finished = self._finish(self.ended, terminated, step)
 
-        if not within_step:
+        if padded is not None:
             self._show(step)
             self._restart(cut_before)
             self._count_new_episodes(padded)
+            if has_ended:
+                self.view.clear_after_true_ends(indices_of(terminated))
         elif has_ended:
             self._show_after_ends(step)
             self._count_new_episodes(self.ended)
         else:
             self._show(step)
             buffers.first[:] = False
-        if has_ended and not within_step:
-            self.view.clear_after_true_ends(indices_of(terminated))
         self._settle()
-        if self.staggers_later and finished and buffers.truncated.any():
-            self.staggers_later = False
-            self._cut_early(buffers.truncated, int(finished.columns["length"].max()))
-        if self.plan.episodes and self._seems_endless():
-            return [*(finished or []), *self._cut_all()]
-        return finished or []
+        if self.plan.episodes and self.time_limits.seems_endless(self.tick):
+            return [*finished, *self._cut_all()]
+        return finished
 
     def _take_outcome(self, step: Step, padded: Any) -> Any:
         """Files the rewards and flags, and returns the true ends. Nothing comes of padding."""
@@ -183,55 +139,22 @@ class BatchedEnvs(EnvBatch):
         terminated = copy_of(buffers.terminated)
         buffers.truncated &= ~terminated
         self.ended = terminated | buffers.truncated
-        buffers.reward[:, 0] = reward
-        self._take_streams(step, padded)
-        self.lengths += buffers.valid
-        buffers.score += reward
         if step.life_lost is not False:
             buffers.terminated |= per_slot(step.life_lost, "life_lost") != 0
+
+        buffers.reward[:, 0] = reward
+        self.view.write_streams(step, self.streams, self.ended, padded)
         self.family.clip_rewards(buffers.reward)
-        if self.limits is not None:
-            self._apply_limits(padded)
+        buffers.score += reward
+        self.lengths += buffers.valid
+
+        if self.time_limits.limits is not None:
+            is_over = self.ended if padded is None else self.ended | padded
+            self.cut, is_early = self.time_limits.cut(self.tick, is_over)
+            self.is_whole &= ~is_early
+            buffers.truncated |= self.cut
+            self.ended |= self.cut
         return terminated
-
-    def _take_streams(self, step: Step, padded: Any) -> None:
-        buffers, xp = self._buffers, self.view.xp
-        for column, name in enumerate(self.streams[1:], start=1):
-            values = infos.stream(step.info, name, buffers.slots, buffers.device)
-            buffers.reward[:, column] = 0 if values is None else values
-            if step.final_info is not None:
-                final = infos.stream(step.final_info, name, buffers.slots, buffers.device)
-                given = 0 if final is None else final
-                buffers.reward[:, column] = xp.where(self.ended, given, buffers.reward[:, column])
-                values = values if final is None else final
-            if values is not None:
-                buffers.reported[column - 1] = True
-        if padded is not None and len(self.streams) > 1:
-            buffers.reward[padded] = 0
-
-    def _apply_limits(self, padded: Any) -> None:
-        """Truncates the episodes that have reached rlctl's own limit."""
-        buffers, usual = self._buffers, self.max_steps or NO_LIMIT
-        agents = buffers.spaces.agents
-        due = self.limits.reshape(-1, agents) <= (self.tick - buffers.began)[:, None]
-        self.cut = due.reshape(-1) & ~self.ended
-        if padded is not None:
-            self.cut &= ~padded
-        self.is_whole &= ~(self.cut & (self.limits < usual))
-        buffers.truncated |= self.cut
-        self.ended |= self.cut
-        self.limits[self.ended] = usual
-
-    def _check_that_it_resets(self) -> None:
-        """An env that is never reset stays past its time limit, and says so at every step."""
-        in_a_row, goes_on = self.limits_in_a_row, self.lengths == 1
-        in_a_row[:] = self.view.xp.where(goes_on, in_a_row + (in_a_row > 0), 1)
-        in_a_row *= self._buffers.truncated
-        if in_a_row.max() >= STUCK_AFTER:
-            raise EnvMistake(
-                f"env {int(in_a_row.argmax()) // self._buffers.spaces.agents} has been at its time "
-                f"limit for {STUCK_AFTER} steps, so it does not reset by itself"
-            )
 
     def _finish(self, ended: Any, terminated: Any, step: Step | None = None) -> EpisodeTable:
         """The whole episodes among those that ended. With no `step`, evaluation has cut them."""
@@ -254,23 +177,10 @@ class BatchedEnvs(EnvBatch):
         columns = {name: on_host(column) for name, column in columns.items()}
         buffers.score[ended] = self.lengths[ended] = 0
         self.is_whole |= ended
-        return EpisodeTable(columns, self._figures(step, columns["slot"]) if step else {})
-
-    def _figures(self, step: Step, slots: Any) -> dict[str, Any]:
-        """The numbers in these slots' last `info`. For a cut episode, that is not `final_info`."""
-        count = self._buffers.slots
-        if not len(slots):
-            return {}
-        if step.final_info is None:
-            return infos.figures(step.info, slots, count)
-        final = infos.figures(step.final_info, slots, count)
-        latest, is_cut = infos.figures(step.info, slots, count), on_host(self.cut)[slots]
-        # Gymnasium's vector wrapper puts an episode's statistics beside the next one's first info.
-        final = {key: each for key, each in latest.items() if key.startswith("episode/")} | final
-        return {
-            key: np.where(is_cut, latest.get(key, np.nan), final.get(key, np.nan))
-            for key in latest | final
-        }
+        if step is None or not len(slots):
+            return EpisodeTable(columns, {})
+        rows, is_cut = columns["slot"], on_host(self.cut[slots])
+        return EpisodeTable(columns, infos.last_figures(step, rows, is_cut, buffers.slots))
 
     def _show_after_ends(self, step: Step) -> None:
         """Files the final observations, and shows the first ones of the episodes that follow."""
@@ -324,10 +234,6 @@ class BatchedEnvs(EnvBatch):
             buffers.valid[:] = ~(buffers.waiting | self.ended)
         self.view.check_mask()
         self.check()
-
-    def _seems_endless(self) -> bool:
-        longest = max(EVALUATION_CAP, self.time_limit + 2 if self.time_limit else 0)
-        return bool(self.tick - self._buffers.began.min() >= longest)
 
     def _cut_all(self) -> EpisodeTable:
         """Ends all of an evaluation's episodes, since not every simulator can reset only some."""

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from rlctl.envs.arrays import is_tensor, library_of, on_device, on_host
+from rlctl.envs.simulator import Step
 from rlctl.envs.spaces import Array
 from rlctl.envs.values import DEEPEST_INFO, EnvMistake, as_reward, info_entry, info_numbers
 
@@ -41,7 +42,21 @@ def stream(info: Any, name: str, slots: int, device: Any) -> Any:
     return values
 
 
-def figures(info: Any, rows: Array, slots: int) -> dict[str, Array]:
+def last_figures(step: Step, rows: Array, is_cut: Array, slots: int) -> dict[str, Array]:
+    """The numbers in these slots' last `info`. An episode that `is_cut` has no `final_info`."""
+    latest = _figures(step.info, rows, slots)
+    if step.final_info is None:
+        return latest
+    # Gymnasium's vector wrapper puts an episode's statistics beside the next one's first info.
+    final = {key: each for key, each in latest.items() if key.startswith("episode/")}
+    final |= _figures(step.final_info, rows, slots)
+    return {
+        key: np.where(is_cut, latest.get(key, np.nan), final.get(key, np.nan))
+        for key in latest | final
+    }
+
+
+def _figures(info: Any, rows: Array, slots: int) -> dict[str, Array]:
     """The numbers of these slots, named as `info_numbers` does, with NaN where one is missing."""
     if isinstance(info, Mapping):
         return dict(_columns(info, rows, slots))
