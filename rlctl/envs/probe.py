@@ -71,7 +71,8 @@ def probe(
             needs_second = evaluates or settings.num_envs > 1
             findings = _single_findings(instance, settings, needs_second, with_state)
             # Only an env in this process can be filmed.
-            if findings.arrangement not in (("alone", "apart") if render else ("alone",)):
+            is_filmed_here = findings.arrangement == "apart" and render
+            if findings.arrangement != "alone" and not is_filmed_here:
                 return replace_field(findings, flattened=flattened)
             instance.restore({}, first_seed=0)
         stack.pop_all()
