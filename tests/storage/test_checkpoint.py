@@ -89,6 +89,7 @@ def test_a_resumed_run_keeps_what_auto_came_to_when_a_rule_changes(monkeypatch):
         "algo.gamma": 0.993,
         "algo.minibatch": 256,
         "algo.start_sd": 0.8,
+        "env.stagger": False,
     }
     monkeypatch.setattr(auto, "ROLLOUT_SIZE", 512)
     monkeypatch.setattr(auto, "LEAST_MINIBATCH", 64)
