@@ -55,10 +55,8 @@ def check_simulator(simulator: Simulator, settings: EnvSettings) -> None:
             raise UsageError(f"{settings.id} is a Simulator, and must set self.{needed}.")
     if refused := settings.for_single_envs:
         raise UsageError(f"{settings.id} is a batched env, which cannot take {refused[0]}.")
-    if (settings.max_steps or simulator.max_steps) not in (
-        None,
-        simulator.time_limit,
-    ) and not simulator.can_restart:
+    max_steps = settings.max_steps or simulator.max_steps
+    if max_steps not in (None, simulator.time_limit) and not simulator.can_restart:
         raise UsageError(
             f"{settings.id} cannot reset only some of its envs, which env.max_steps or a "
             "registered max_episode_steps needs. Let it count its own time limit."

@@ -49,6 +49,14 @@ def as_entry(value: Any, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]
     return array.reshape(shape)
 
 
+def as_vector(array: Any, name: str, slots: int) -> Any:
+    """Flattens an array or tensor that has a number for each slot, or one for them all."""
+    shape = tuple(array.shape)
+    if shape not in ((), (slots,), (slots, 1)):
+        raise EnvMistake(f"{name} has the shape {shape}, and there are {slots} slots")
+    return array.reshape(-1)
+
+
 def check_shape(shape: tuple[int, ...], name: str, expected: tuple[int, ...]) -> None:
     if not has_shape(shape, expected):
         raise EnvMistake(

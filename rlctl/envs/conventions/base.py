@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 
-from rlctl.envs.arrays import is_tensor, on_device
+from rlctl.envs.arrays import is_tensor, on_device, on_host
 from rlctl.envs.simulator import Simulator
 from rlctl.envs.spaces import MASK_KEY, Array
 from rlctl.envs.values import EnvMistake
@@ -58,7 +58,7 @@ class Adapted(Simulator):
         frames: Any = self.env.render() if hasattr(self.env, "render") else None
         if isinstance(frames, tuple | list) or np.ndim(frames) == 4:
             frames = frames[0]
-        return on_device(frames, None)
+        return on_host(frames)
 
     def close(self) -> None:
         if hasattr(self.env, "close"):

@@ -12,7 +12,7 @@ import numpy as np
 from rlctl.envs.arrays import is_tensor, library_of, on_device, on_host
 from rlctl.envs.simulator import Step
 from rlctl.envs.spaces import Array
-from rlctl.envs.values import DEEPEST_INFO, EnvMistake, as_reward, info_entry, info_numbers
+from rlctl.envs.values import DEEPEST_INFO, as_reward, as_vector, info_entry, info_numbers
 
 # What the conventions keep in `info` for their own use.
 RESERVED = {
@@ -34,9 +34,7 @@ def stream(info: Any, name: str, slots: int, device: Any) -> Any:
         inner = info.get(outer)
         return stream(inner, rest, slots, device) if isinstance(inner, Mapping) else None
     values = on_device(info[name] if is_tensor(info[name]) else np.asarray(info[name]), device)
-    if tuple(values.shape) not in ((), (slots,), (slots, 1)):
-        raise EnvMistake(f"{name} has the shape {tuple(values.shape)}, and there are {slots} slots")
-    values = values.reshape(-1)
+    values = as_vector(values, name, slots)
     if f"_{name}" in info:
         return library_of(values).where(on_device(info[f"_{name}"], device), values, 0)
     return values
@@ -75,9 +73,9 @@ def _columns(
         if isinstance(value, Mapping):
             if prefix.count("/") < DEEPEST_INFO:
                 yield from _columns(value, rows, slots, f"{name}/")
-        elif (
-            column := _column(value, rows, slots, averages=prefix.startswith("log/"))
-        ) is not None:
+            continue
+        column = _column(value, rows, slots, averages=prefix.startswith("log/"))
+        if column is not None:
             present = on_host(info[f"_{key}"][rows]) if f"_{key}" in info else True
             yield name, np.where(np.isfinite(column) & present, column, np.nan)
 

@@ -11,7 +11,7 @@ from rlctl.envs.backends.batched import infos
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.simulator import Step
 from rlctl.envs.spaces import Leaf, flat_mask
-from rlctl.envs.values import EnvMistake, as_entry, as_flags, as_numbers, check_shape
+from rlctl.envs.values import EnvMistake, as_entry, as_flags, as_numbers, as_vector, check_shape
 
 ALL = slice(None)
 
@@ -28,11 +28,7 @@ class BatchView:
 
     def per_slot(self, value: Any, name: str) -> Any:
         """A reward or flag as a vector, or as one number that stands for all slots."""
-        array, slots = self._numbers(value, name), self.buffers.slots
-        if array.shape not in ((), (slots,), (slots, 1)):
-            shape = tuple(array.shape)
-            raise EnvMistake(f"{name} has the shape {shape}, and there are {slots} slots")
-        return array.reshape(-1)
+        return as_vector(self._numbers(value, name), name, self.buffers.slots)
 
     def write_streams(self, step: Step, streams: Sequence[str], ended: Any, padded: Any) -> None:
         """Writes the rewards that come from `info`, which are all streams but the first."""
