@@ -33,6 +33,8 @@ env:
   action_repeat: null # env steps for each action; null is 1, or 4 on Atari
   drop: [] # observation entries to leave out, as in [camera, arm.force]
   streams: {} # info entries that count as reward, as in env.streams.bonus={weight: 0.5, gamma: 0.9}
+  policies: auto # each policy's agents, as in env.policies.red=[red_0,red_1]; auto gives agents with the same spaces one policy
+  competitive: auto # whether the agents play against each other, so that the score is a rating; auto judges by random games
   heuristic: null # file.py:function, from an observation to an action
   heuristic_chance: 0.2 # the share of training episodes that the heuristic plays
   atari_size: 84 # the side of an Atari frame, in pixels
@@ -56,7 +58,7 @@ network:
 algo:
   # Steps of each agent in one iteration. auto makes 2,048 over all envs and agents, times the action's
   # continuous components // 4 if that is more than 1, and gives each at least 32 if the run has that many.
-  # Past 256 of them that least number falls: see docs/batched-envs.md.
+  # Past 256 of them that least number falls: see docs/batched-envs.md. In a turn-based game it counts moves.
   horizon: auto
   lr: 1.0e-3 # the learning rate at the start
   lr_width: 64 # a layer with more inputs has its rate scaled by sqrt(this / inputs); null for one rate
@@ -83,7 +85,7 @@ checkpoint:
 
 eval:
   every: auto # steps between evaluations, or 0 for none; auto holds them to a twentieth of the steps
-  episodes: 10 # in each evaluation during training
+  episodes: 10 # in each evaluation during training; in a competitive game, the fewest against each opponent
   mode: auto # greedy or sample; auto is greedy unless sampled play is clearly better
   seed: 1_000_000 # the first episode's seed; rlctl eval starts from 0, so it scores best.ckpt on other episodes
 

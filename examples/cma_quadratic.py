@@ -38,15 +38,16 @@ def trace(algo, seed=0):
     common += ["algo.epochs=100", "algo.lr=3e-3", "algo.schedule.lr.shape=constant"]
     common += ["algo.noise_correlation=0", "device=cpu"]
     learner = Learner(resolve(compose(f"algo={algo}", *common, *SETTINGS[algo])), cores=1)
+    (own,) = learner.policies.values()
     if algo == "ppo":  # it has no setting for the starting mean
-        learner.model.policy_head.bias.data[:] = -0.5
+        own.model.policy_head.bias.data[:] = -0.5
     learner.begin()
     history = []
     for _ in range(ITERATIONS):
         learner.collect()
-        policy, _ = learner.model.policy([learner.rollout.observations[0][0]], None, None)
+        policy, _ = own.model.policy([own.rollout.observations[0][0]], None, None)
         sd = policy.log_sd.exp().expand_as(policy.mean)
-        figures = policy.mean[0], sd[0], learner.rollout.action.continuous[:-1].flatten(0, 1)
+        figures = policy.mean[0], sd[0], own.rollout.action.continuous[:-1].flatten(0, 1)
         history.append([2 * each.detach().numpy() for each in figures])
         learner.learn()
     return [np.array(each) for each in zip(*history, strict=True)]

@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 from rlctl import machine
-from rlctl.acting.evaluator import Evaluation, Watcher
+from rlctl.acting.evaluator import Watcher
+from rlctl.acting.results import Evaluation
 from rlctl.config.values import compose_values, saved_run_overrides
 from rlctl.deploy.evaluate import evaluate_saved
 from rlctl.deploy.export import Export, export_saved
+from rlctl.deploy.opponents import Named
 from rlctl.deploy.policy import Policy
-from rlctl.deploy.saved import load_model
+from rlctl.deploy.saved import load_model, load_run
 from rlctl.envs.factory import Factory
 from rlctl.errors import UsageError
 from rlctl.host import as_guest
@@ -40,12 +42,19 @@ class Run:
         self._checkpoint = result.checkpoint.absolute()
         self.path: Path = result.folder.path
         self.last_row: Row = result.row
-        self.score = result.score  # the final evaluation's return or, without one, training's
+        self.score = result.score  # the final rating or evaluation, or else training's return
 
     @cached_property
     def policy(self) -> Policy:
         """The final policy. It is trusted, since this process has just run all that it names."""
         return load(self._checkpoint, trust=True)
+
+    @cached_property
+    def policies(self) -> dict[str, Policy]:
+        """The same by name, for a run with several."""
+        with as_guest():
+            models, checkpoint = load_run(self._checkpoint, best=False, trusted=True)
+            return {name: Policy(model, checkpoint) for name, model in models.items()}
 
     @cached_property
     def metrics(self) -> list[Row]:
@@ -116,10 +125,15 @@ def resume(
         return Run(starting.resume(Path(path), changes, display, cores, trust, factory, callback))
 
 
-def load(path: str | Path, *, best: bool = False, trust: bool = False) -> Policy:
-    """Loads a run folder's latest or `best` checkpoint, or a checkpoint file. No env is needed."""
+def load(
+    path: str | Path, *, policy: str | None = None, best: bool = False, trust: bool = False
+) -> Policy:
+    """Loads a run folder's latest or `best` checkpoint, or a checkpoint file. No env is needed.
+
+    Where the run has several policies, `policy` names one.
+    """
     with as_guest():
-        return Policy(*load_model(Path(path), best, trust))
+        return Policy(*load_model(Path(path), best, trust, policy))
 
 
 def evaluate(
@@ -134,11 +148,13 @@ def evaluate(
     overrides: Mapping[str, Any] | None = None,
     video: str | Path | None = None,
     record: str | Path | None = None,
+    opponent: Named | None = None,
     watchers: Sequence[Watcher] = (),
 ) -> Evaluation:
     """Plays `episodes` episodes. `overrides` changes the env, as in {"env.kwargs.g": 12}.
 
-    With `sample` left out, the policy acts in the mode that the checkpoint stores.
+    With `sample` left out, the policy acts in the mode that the checkpoint stores. Against an
+    `opponent`, which is "random", a run or a function, it takes each side in turn.
     """
     factory, overrides = _with_env(env, overrides)
     with as_guest():
@@ -154,6 +170,7 @@ def evaluate(
             video=_path(video),
             record=_path(record),
             watchers=watchers,
+            opponent=opponent,
         )
 
 
@@ -162,13 +179,14 @@ def export(
     output: str | Path | None = None,
     *,
     format: str | None = None,
+    policy: str | None = None,
     sample: bool | None = None,
     best: bool = False,
     trust: bool = False,
 ) -> Export:
     """Writes the policy as one ONNX or .pt2 file, and checks it. The result serves as its path."""
     with as_guest():
-        return export_saved(Path(path), _path(output), format, sample, best, trust)
+        return export_saved(Path(path), _path(output), format, sample, best, trust, policy)
 
 
 def _with_env(

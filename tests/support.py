@@ -48,6 +48,12 @@ def make_learner(*overrides):
     return learner
 
 
+def only_policy(run):
+    """A learner's or a checkpoint's."""
+    (policy,) = run.policies.values()
+    return policy
+
+
 def run_cli(*arguments):
     """Runs the command in a new process, which costs a few seconds."""
     return subprocess.run([*RLCTL, *map(str, arguments)], capture_output=True, text=True)
@@ -67,7 +73,10 @@ def metrics(run):
 
 
 def weights(run):
-    return find_checkpoint(run, False, print)[1].model
+    policies = find_checkpoint(run, False, print)[1].policies
+    if len(policies) == 1:
+        return policies.popitem()[1].model
+    return {(name, key): x for name, each in policies.items() for key, x in each.model.items()}
 
 
 def same_weights(first, second):

@@ -86,6 +86,7 @@ class Actor:
     @torch.no_grad()
     def _choose(self, release: Callable[[], None]) -> None:
         inputs = read_inputs(self.buffers, self.memory)
+        del inputs.observations[len(self.model.spaces.observations) :]  # another critic's state()
         if self.memory.shape[1] > self.model.actor_memory:  # the critic's must keep up too
             output = self.model.forward(*inputs)
             policy, memory = output.policy, output.memory

@@ -1,8 +1,7 @@
-"""Fills a rollout: one captured call and one step of the envs for each row."""
+"""Fills one policy's rollout, with one captured call for each row."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from torch import Tensor
 from rlctl.acting.actor import as_tensor, fetch, read_inputs, write_actions
 from rlctl.algos.rollout import Rollout
 from rlctl.engine import Engine
-from rlctl.envs.protocol import EnvBatch, Episode
+from rlctl.envs.protocol import EnvBatch
 from rlctl.nets.body import RecurrentState
 from rlctl.nets.distributions import Action, Noise, draw_noise
 from rlctl.nets.model import Model
@@ -33,11 +32,7 @@ class Collector:
         )
         self.memory = torch.zeros(rollout.slots, model.memory_size, device=device)
         self.correlated_noise = torch.zeros(rollout.slots, spaces.continuous_size, device=device)
-        self.env_seconds = 0.0
-        self.steps_taken = 0  # in the rollout under way
-        self.buffers = envs.buffers
-        if self.buffers.device is None:
-            engine.pin(self.buffers.block)
+        self.buffers = envs.policies[spaces.policy]
         self.act = engine.capture_reply(self._act)
         self.rewind = engine.capture(self._rewind)
         self.value_final_observations = None
@@ -46,29 +41,26 @@ class Collector:
         if rollout.final_values is not None:
             self.value_final_observations = engine.capture(self._value_final_observations)
 
-    def collect(self, generator: np.random.Generator) -> list[Collection[Episode]]:
-        """Fills the rollout, and returns the episodes that ended in it, step by step."""
-        rollout, envs, part = self.rollout, self.envs, len(self.truncated_slots)
+    def draw_noise(self, generator: np.random.Generator) -> None:
+        """Draws the noise for all the actions of the next rollout."""
+        rollout = self.rollout
         fresh = draw_noise(generator, self.model.spaces, rollout.horizon + 1, rollout.slots)
         for buffer, drawn in zip(self.noise, fresh, strict=True):
             buffer.copy_(torch.from_numpy(drawn))
-        finished = []
-        for step in range(rollout.horizon):
-            self.steps_taken = step
-            self.act()
-            started = perf_counter()
-            envs.send()
-            if ended := envs.receive():
-                finished.append(ended)
-            self.env_seconds += perf_counter() - started
-            if self.value_final_observations and self.buffers.truncated.any():
-                for slots in as_tensor(self.buffers.truncated).nonzero()[:, 0].split(part):
-                    self.truncated_slots[:] = slots[0]
-                    self.truncated_slots[: len(slots)] = slots
-                    self.value_final_observations()
-        self.act()  # only for its values
+
+    def value_time_limits(self) -> None:
+        """Follows each step of envs that reset within the step."""
+        if self.value_final_observations and self.buffers.truncated.any():
+            truncated = as_tensor(self.buffers.truncated).nonzero()[:, 0]
+            for slots in truncated.split(len(self.truncated_slots)):
+                self.truncated_slots[:] = slots[0]
+                self.truncated_slots[: len(slots)] = slots
+                self.value_final_observations()
+
+    def finish(self) -> None:
+        """Fills the rollout's last row, which is only valued."""
+        self.act()
         self.rewind()
-        return finished
 
     @torch.no_grad()
     def _act(self, release: Callable[[], None]) -> None:
@@ -141,11 +133,8 @@ class Collector:
     def state_dict(self) -> dict[str, Any]:
         """A copy of what carries over between rollouts. Later steps do not change it."""
         carried = {"memory": self.memory, "correlated_noise": self.correlated_noise}
-        arrays = {name: tensor.cpu().numpy().copy() for name, tensor in carried.items()}
-        return arrays | {"envs": self.envs.state_dict()}
+        return {name: tensor.cpu().numpy().copy() for name, tensor in carried.items()}
 
-    def load_state_dict(self, state: Mapping[str, Any], same_task: bool) -> str | None:
-        """Returns what the envs could not restore, if anything."""
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.memory.copy_(torch.as_tensor(state["memory"]))
         self.correlated_noise.copy_(torch.as_tensor(state["correlated_noise"]))
-        return self.envs.load_state_dict(state["envs"], same_task=same_task)

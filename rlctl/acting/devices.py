@@ -1,7 +1,7 @@
 """Picks the device, the engine, the threads and the precision, by fixed rules."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 import torch
@@ -20,6 +20,11 @@ MANY_ROWS = 1024
 # A gradient step's work is about its rows times the model's weights.
 WORK_FOR_THREADS = 2**24
 WORK_FOR_GPU = 2**27
+
+
+def most_demanding(models: Sequence[tuple[Model, int]]) -> tuple[Model, int]:
+    """Of models with their `rows`, the one to choose for: it reads images, or is the largest."""
+    return max(models, key=lambda pair: (bool(pair[0].inputs.images), _count_weights(pair[0])))
 
 
 def choose_engine(

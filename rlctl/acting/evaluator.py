@@ -1,17 +1,19 @@
 """Plays seeded episodes in parallel, and sums them up in raw reward."""
 
-import statistics
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
 from msgspec.structs import replace
 
-from rlctl.acting.actor import Actor, noise_generator
+from rlctl.acting.actor import noise_generator
+from rlctl.acting.players import BATCH, ModelPlayer, Player
+from rlctl.acting.results import Evaluation, Match
+from rlctl.acting.sides import Sides, mean_return
 from rlctl.engine import Engine
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.episode_plan import EpisodePlan
@@ -23,50 +25,11 @@ from rlctl.envs.surroundings import own_global_generators, seed_global_generator
 from rlctl.envs.values import EnvMistake
 from rlctl.errors import RlctlError
 from rlctl.nets.model import Model
-from rlctl.reports.intervals import mean_interval
 from rlctl.storage.checkpoint import Mode
-
-# Rounding can vary with the batch's size and physics amplifies it, so the size never varies,
-# however few the envs.
-BATCH = 16
 
 # Called with the envs after each step, and before the first, with the episodes that just ended.
 Watcher = Callable[[EnvBatch, Sequence[Episode]], None]
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """An evaluation's results. Episode i was seeded `seed + i`, and its agents are averaged."""
-
-    returns: list[float]
-    lengths: list[int]
-    seed: int
-    mode: Mode
-    cut: int  # how many episodes met evaluation's cap on steps
-    distinct: int  # how many differed from all earlier ones, in an observation or the return
-    step: int | None = None  # of the checkpoint that played
-
-    @property
-    def mean_return(self) -> float:
-        return statistics.fmean(self.returns)
-
-    @property
-    def std_return(self) -> float:
-        return statistics.pstdev(self.returns)
-
-    @property
-    def ci95(self) -> tuple[float, float]:
-        """An episode that repeats another is no further evidence, and does not narrow it."""
-        return mean_interval(self.returns, self.distinct)
-
-    def as_json(self) -> dict[str, Any]:
-        summary = {name: getattr(self, name) for name in ("mean_return", "std_return", "ci95")}
-        return summary | vars(self)
-
-
-def episode_index(buffers: StepBuffers, episode: Episode) -> int:
-    """Which of an evaluation's episodes an agent played in."""
-    return episode.number * buffers.num_envs + episode.slot // buffers.spaces.agents
+Games = dict[int, list[Episode]]  # the agents' episodes, by the index of the env's
 
 
 class Fingerprints:
@@ -97,14 +60,14 @@ class Evaluator:
 
     def __init__(
         self,
-        model: Model,
+        models: Mapping[str, Model],
         settings: EnvSettings,
         findings: Findings,
         plan: EpisodePlan,
         engine: Engine,
         cores: int,
     ) -> None:
-        self.model, self.plan, self.engine = model, plan, engine
+        self.models, self.plan, self.engine = models, plan, engine
         self.name, self.count = settings.id, plan.episodes or 0
         num_envs = min(settings.num_envs, self.count)
         if not findings.is_simulator:
@@ -112,60 +75,110 @@ class Evaluator:
         with own_global_generators():
             seed_global_generators(plan.seed)
             self.envs = open_envs(replace(settings, num_envs=num_envs), findings, plan, cores)
-        rows = max(BATCH, self.envs.buffers.num_envs) * findings.spaces.agents
-        self.memory = torch.zeros(rows, model.actor_memory, device=engine.device)
-        engine.pin(self.envs.buffers.block)
-        self.actors: dict[Mode, Actor] = {}
+        engine.pin(self.envs.block)
+        self.players: dict[Mode, Player] = {}
 
     def run(self, mode: Mode, watchers: Sequence[Watcher] = ()) -> Evaluation:
-        buffers, fingerprints = self.envs.buffers, Fingerprints(self.envs.buffers, self.count)
-        played: dict[int, list[Episode]] = defaultdict(list)
+        """The models play all the agents."""
+        player = self._player(mode)
+        player.start(noise_generator(self.plan.seed))
+        games, figures = self._play(partial(player.act, {}), watchers)
+        policies = {}
+        for position, name in enumerate(self.envs.policies):
+            own = [[each for each in game if each.policy == position] for game in games.values()]
+            if any(own):
+                policies[name] = fmean(map(mean_return, filter(None, own)))
+        returns = list(map(mean_return, games.values()))
+        return Evaluation(returns, mode=mode, policies=policies, **figures)
+
+    def match(
+        self,
+        mode: Mode,
+        opponent: Player,
+        noise_seed: int,
+        watchers: Sequence[Watcher] = (),
+        *,
+        as_new: bool = True,
+    ) -> Match:
+        """The models take each side in turn, and the opponent the others.
+
+        A match that follows another at once can do without envs that are `as_new`.
+        """
+        player, sides = self._player(mode), Sides(self.envs)
+        ours, theirs = noise_generator(noise_seed).spawn(2)
+        player.start(ours)
+        opponent.start(theirs)
+        games, figures = self._play(
+            partial(sides.act, player, opponent), watchers, as_new, sides.count
+        )
+        results = {index: sides.returns(index, game) for index, game in games.items()}
+        by_policy = defaultdict(list)
+        for index, (own, _) in results.items():
+            by_policy[sides.policy_in(index)].append(own)
+        return Match(
+            [own for own, _ in results.values()],
+            mode=mode,
+            policies={name: fmean(returns) for name, returns in by_policy.items()},
+            margins=[own - fmean(others) for own, others in results.values()],
+            outcomes=[int(np.sign(own - max(others))) for own, others in results.values()],
+            has_chance=player.samples or opponent.samples,
+            **figures,
+        )
+
+    def _player(self, mode: Mode) -> Player:
+        if mode not in self.players:
+            self.players[mode] = ModelPlayer(self.models, self.envs, self.engine, mode)
+        return self.players[mode]
+
+    def _play(
+        self,
+        act: Callable[[], None],
+        watchers: Sequence[Watcher],
+        as_new: bool = True,
+        sides: int = 1,
+    ) -> tuple[Games, dict[str, Any]]:
+        """The games in order, and the fields of an `Evaluation` that are not about returns.
+
+        The same game counts as distinct from each of the `sides`.
+        """
+        envs, buffers = self.envs, self.envs.buffers
+        fingerprints = [Fingerprints(each, self.count) for each in envs.policies.values()]
+        games: Games = defaultdict(list)
         seen: dict[int, list[tuple[int, float]]] = defaultdict(list)
         lengths: dict[int, int] = {}
         began = np.zeros_like(buffers.began)  # as it was before the step, which may begin another
         with own_global_generators():
-            for ended in self._steps(self._actor(mode)):
+            for ended in self._steps(act, as_new):
                 for episode in ended:
-                    index = episode_index(buffers, episode)
-                    played[index].append(episode)
-                    seen[index].append(fingerprints.pop(episode))
+                    index = envs.index_of(episode)
+                    games[index].append(episode)
+                    seen[index].append(fingerprints[episode.policy].pop(episode))
                     # An agent's own length falls short if it joined late or had to wait.
                     lengths[index] = int(buffers.tick[0] - began[index % buffers.num_envs])
                 began[:] = buffers.began
-                fingerprints.take_in()
+                for each in fingerprints:
+                    each.take_in()
                 for watch in watchers:
-                    watch(self.envs, ended)
-        episodes = [played[index] for index in sorted(played)]
-        return Evaluation(
-            returns=[sum(e.score for e in each) / len({e.slot for e in each}) for each in episodes],
-            lengths=[lengths[index] for index in sorted(played)],
-            seed=self.plan.seed,
-            mode=mode,
-            cut=sum(any(e.cut for e in each) for each in episodes),
-            distinct=len({tuple(each) for each in seen.values()}),
-        )
+                    watch(envs, ended)
+        return dict(sorted(games.items())), {
+            "lengths": [lengths[index] for index in sorted(games)],
+            "seed": self.plan.seed,
+            "cut": sum(any(each.cut for each in game) for game in games.values()),
+            "distinct": len({(index % sides, *each) for index, each in seen.items()}),
+        }
 
-    def _actor(self, mode: Mode) -> Actor:
-        generator = noise_generator(self.plan.seed) if mode == "sample" else None
-        if mode not in self.actors:
-            self.actors[mode] = Actor(
-                self.model, self.envs.buffers, self.engine, self.memory, generator
-            )
-        self.actors[mode].generator = generator
-        return self.actors[mode]
-
-    def _steps(self, actor: Actor) -> Iterator[Sequence[Episode]]:
+    def _steps(self, act: Callable[[], None], as_new: bool) -> Iterator[Sequence[Episode]]:
         """Plays until every episode has ended, and yields those that each step ends."""
         envs, buffers, steps = self.envs, self.envs.buffers, 0
         # Env i plays episodes i, i + num_envs and so on, so short ones cannot crowd out long ones.
         shares = (self.count - np.arange(buffers.num_envs) - 1) // buffers.num_envs + 1
         try:
-            envs.start_over()
+            envs.start_over(as_new=as_new)
             envs.begin()
             yield []
             while np.count_nonzero(buffers.episode[: self.count] < shares[: self.count]):
-                actor.act()
                 steps += 1
+                act()
                 envs.send()
                 yield list(envs.receive())
         except EnvMistake as mistake:

@@ -132,7 +132,7 @@ def capture_revaluing(
 ) -> Callable[[], None]:
     """A function that fills `values` with the critic's present estimates, in raw reward.
 
-    It covers every row of the rollout, and is for a model without memory.
+    It skips only the waiting rows, whose values nothing reads, and is for a model without memory.
     """
 
     @torch.no_grad()
@@ -140,5 +140,7 @@ def capture_revaluing(
         features = model.inputs.forward(batch.observations)
         batch.put(values, model.popart.to_raw(model.values(features)))
 
-    every_row = np.arange(minibatches.rollout.valid.numel())
-    return partial(minibatches.capture(engine, revalue), every_row)
+    revalue_rows, rollout = minibatches.capture(engine, revalue), minibatches.rollout
+    if (waiting := rollout.waiting) is None:
+        return partial(revalue_rows, np.arange(rollout.valid.numel()))
+    return lambda: revalue_rows(np.flatnonzero(~waiting.cpu().numpy()))

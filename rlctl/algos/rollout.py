@@ -19,7 +19,15 @@ class Rollout:
     Rows that are not `valid` are padding, and never reach a loss or a statistic.
     """
 
-    def __init__(self, model: Model, horizon: int, slots: int, device: torch.device) -> None:
+    def __init__(
+        self,
+        model: Model,
+        horizon: int,
+        slots: int,
+        device: torch.device,
+        competitive: bool = False,
+    ) -> None:
+        self.competitive = competitive  # `env.competitive`: the agents play against each other
         spaces, streams = model.spaces, len(model.design.stream_weights)
         self.horizon, self.slots, self.device = horizon, slots, device
         entries = [(getattr(torch, leaf.stored_dtype), leaf.shape) for leaf in spaces.observations]

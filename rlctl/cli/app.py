@@ -84,6 +84,7 @@ def train(context: typer.Context) -> None:
     rlctl train env=arm.py:Arm env.kwargs.joints=6  your own env, as it is
     rlctl train env=Pendulum-v1 algo=ppo_cma        ppo, ppo_cma, actor_critic
     rlctl train env=pong                            a preset
+    rlctl train env=classic/connect_four_v3         a PettingZoo game, by self-play
     rlctl train network.memory=64                   an LSTM
     rlctl train -m algo.lr=3e-4,1e-3 seed=0,1,2     a sweep of six runs
     rlctl train -m seed=0,1 hydra/launcher=joblib   on all cores
@@ -141,6 +142,9 @@ def evaluate(
     record: Annotated[
         Path | None, typer.Option(help="Save the episodes and their scores, as .npz.")
     ] = None,
+    opponent: Annotated[
+        str | None, typer.Option(help="Play against random, another run, or file.py:function.")
+    ] = None,
     trust: Trust = False,
 ) -> None:
     """Measure a policy's return.
@@ -149,11 +153,12 @@ def evaluate(
     rlctl eval runs/arm --episodes 100
     rlctl eval runs/arm --best --video arm.mp4
     rlctl eval runs/arm env.kwargs.friction=2     on a variant of the env
+    rlctl eval runs/go --opponent random          wins, draws and losses
     """
     from rlctl import watchdog
     from rlctl.storage import variables
 
-    options = {"seed": seed, "sample": sample, "best": best, "trust": trust}
+    options = {"seed": seed, "sample": sample, "best": best, "trust": trust, "opponent": opponent}
     with watchdog.watching(), variables.restored(path, trust):
         from rlctl.cli.eval_command import show_evaluation  # torch reads variables on import
 
@@ -170,6 +175,9 @@ def export(
     format: Annotated[
         Format | None, typer.Option(help="Default: the output's suffix, or onnx.")
     ] = None,
+    policy: Annotated[
+        str | None, typer.Option(help="Which one, where the run has several.")
+    ] = None,
     sample: Sample = None,
     best: Best = False,
     trust: Trust = False,
@@ -182,7 +190,8 @@ def export(
     """
     from rlctl.cli.export_command import show_export
 
-    show_export(path, output, format=format and format.value, sample=sample, best=best, trust=trust)
+    options = {"policy": policy, "sample": sample, "best": best, "trust": trust}
+    show_export(path, output, format=format and format.value, **options)
 
 
 @app.command()

@@ -13,7 +13,7 @@ from typing import Any
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.table import Table
 
-from rlctl.acting.evaluator import Evaluation, episode_index
+from rlctl.acting.results import Evaluation, Match
 from rlctl.api import evaluate
 from rlctl.config.overrides import as_values
 from rlctl.console import console, notify
@@ -33,7 +33,7 @@ def show_evaluation(
 
     def count(envs: EnvBatch, finished: Sequence[Episode]) -> None:
         if finished:
-            seen.update(episode_index(envs.buffers, episode) for episode in finished)
+            seen.update(map(envs.index_of, finished))
             progress.update(task, completed=len(seen))
 
     with _output_to_stderr(), progress:
@@ -81,5 +81,13 @@ def _table(result: Evaluation) -> Table:
         table.add_row("95% interval", f"{number(low)} to {number(high)}")
         table.add_row("deviation", number(result.std_return))
         table.add_row("range", f"{number(min(result.returns))} to {number(max(result.returns))}")
+    if len(result.policies) > 1:
+        for name, mean in result.policies.items():
+            table.add_row(f"return of {name}", number(mean))
+    if isinstance(result, Match):
+        low, high = result.wins_ci95
+        table.add_row("wins", f"{result.wins:.1%} (95% interval {low:.1%} to {high:.1%})")
+        table.add_row("draws", f"{result.draws:.1%}")
+        table.add_row("losses", f"{result.losses:.1%}")
     table.add_row("mean length", number(fmean(result.lengths)))
     return table

@@ -22,6 +22,7 @@ from rlctl.console import console
 from rlctl.reports import display
 from rlctl.schema import checked
 from rlctl.storage import variables
+from rlctl.storage.metrics import measure_of
 
 if TYPE_CHECKING:
     from rlctl.api import Run
@@ -90,7 +91,10 @@ def _quick_imports() -> Iterator[None]:
 def _sign_off(run: "Run") -> None:
     row, folder = run.last_row, shlex.quote(str(run.path))
     played = "in evaluation" if "eval_return" in row else "in training"
+    against = ""
+    if measure_of(row) == "rating":
+        played, against = "with random play at 0", " --opponent random"
     console().print(
-        f"Return {display.number(run.score)} {played}, after {row['step']:,} steps and "
-        f"{row['seconds']:,.1f} s.\nNext: rlctl eval {folder}"
+        f"{measure_of(row).title()} {display.number(run.score)} {played}, after {row['step']:,} "
+        f"steps and {row['seconds']:,.1f} s.\nNext: rlctl eval {folder}{against}"
     )

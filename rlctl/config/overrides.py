@@ -13,7 +13,7 @@ from hydra.errors import HydraException
 from rlctl.config import presets
 from rlctl.errors import UsageError, suggestion
 
-OPEN_MAPPINGS = ("env.kwargs", "env.streams", "algo.schedule", "network.encoders")
+OPEN_MAPPINGS = ("env.kwargs", "env.streams", "env.policies", "algo.schedule", "network.encoders")
 # Paths and ids: as typed, whatever Hydra's grammar would make of them.
 TEXT_KEYS = ("checkpoint.path", "init_from", "algo", "env", "env.id", "env.heuristic")
 # The setting that a group's name stands for, where there is no preset to compose.

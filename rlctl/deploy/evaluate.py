@@ -10,13 +10,15 @@ import torch
 from msgspec.structs import replace
 
 from rlctl import machine
-from rlctl.acting.devices import choose_engine, choose_threads
-from rlctl.acting.evaluator import Evaluation, Evaluator, Watcher
+from rlctl.acting.devices import choose_engine, choose_threads, most_demanding
+from rlctl.acting.evaluator import Evaluator, Watcher
+from rlctl.acting.results import Evaluation
 from rlctl.console import notify
+from rlctl.deploy.opponents import Named, Opponent
 from rlctl.deploy.outputs import check_writable
 from rlctl.deploy.policy import Policy
 from rlctl.deploy.recording import Recorder
-from rlctl.deploy.saved import load_model
+from rlctl.deploy.saved import load_run
 from rlctl.deploy.video import check_video, filming
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.factory import Factory
@@ -32,7 +34,7 @@ from rlctl.storage.env_files import describe_edits, with_folder
 
 MOST_EPISODES = 1_000_000
 LARGEST_SEED = 2**62
-TRAINING_ONLY = ("env.streams", "env.heuristic", "env.backend", "env.stagger")
+TRAINING_ONLY = ("env.streams", "env.heuristic", "env.backend", "env.stagger", "env.competitive")
 
 
 class Conditions(Plain, frozen=True):
@@ -57,6 +59,7 @@ def evaluate_saved(
     video: Path | None,
     record: Path | None,
     watchers: Sequence[Watcher],
+    opponent: Named | None,
 ) -> Evaluation:
     """Does the work of `rlctl.evaluate`."""
     if not (1 <= episodes <= MOST_EPISODES and 0 <= seed <= LARGEST_SEED):
@@ -66,9 +69,14 @@ def evaluate_saved(
     if record:
         check_writable(record, ".npz")
     with variables.restored(path, trusted), ExitStack() as stack:
-        model, checkpoint = load_model(path, best, trusted)
+        run = load_run(path, best, trusted)
+        checkpoint = run.checkpoint
+        rival = None if opponent is None else Opponent(opponent, trusted)
+        if record and (rival or len(run.models) > 1):
+            raise UsageError("A recording holds the play of one policy, with no opponent.")
         conditions = _conditions(checkpoint, overrides, trusted)
         settings = replace(conditions.env, factory=factory)
+        model, _ = most_demanding([(each, 0) for each in run.models.values()])
         engine, cores = choose_engine(model, conditions.device, conditions.engine), machine.cores()
         plan = EpisodePlan(seed, episodes, render=bool(video), records=bool(record))
         recorder = Recorder(episodes)
@@ -78,23 +86,33 @@ def evaluate_saved(
         evaluates = checkpoint.config["eval"].get("every") != 0
         # A simulator that takes `num_envs` needs no more than there are episodes.
         settings = replace(settings, num_envs=min(settings.num_envs, episodes))
+        if rival and rival.function:  # it sees one game after another, in this process
+            settings, evaluates = replace(settings, num_envs=1, workers=0), False
         findings = probe(
             settings,
             evaluates=evaluates,
             render=bool(video),
             seed=seed,
-            with_state=checkpoint.spaces.has_state,
+            with_state=run.needs_state or bool(rival and rival.run and rival.run.needs_state),
         )
         stack.enter_context(closing(findings))
-        checkpoint.spaces.check_same(findings.spaces, "training")
+        models = run.models_for(findings.policies, "training")
+        if rival:
+            rival.check(findings)
         for notice in filter(None, [findings.choice, describe_edits(checkpoint, settings)]):
             notify(notice)
         torch.set_num_threads(choose_threads(model, engine, conditions.threads, cores))
-        evaluator = Evaluator(model.to(engine.device), settings, findings, plan, engine, cores)
+        models = {name: each.to(engine.device) for name, each in models.items()}
+        evaluator = Evaluator(models, settings, findings, plan, engine, cores)
         stack.enter_context(closing(evaluator))
         if video:
             watchers.append(stack.enter_context(filming(video, evaluator.envs, settings)))
-        result = evaluator.run(checkpoint.mode_for(sample), watchers)
+        mode = checkpoint.mode_for(sample)
+        result = (
+            evaluator.match(mode, rival.player(evaluator, findings), seed, watchers)
+            if rival
+            else evaluator.run(mode, watchers)
+        )
     if record:
         recorder.save(record, Policy(model.cpu(), checkpoint))
     return dataclasses.replace(result, step=checkpoint.step)

@@ -50,11 +50,15 @@ def export_saved(
     sample: bool | None,
     best: bool,
     trusted: bool,
+    policy: str | None,
 ) -> Export:
     """Does the work of `rlctl.export`."""
     kind = _format(output, kind)
-    model, checkpoint = load_model(path, best, trusted)
-    output = output or (path / f"policy.{kind}" if path.is_dir() else path.with_suffix(f".{kind}"))
+    model, checkpoint = load_model(path, best, trusted, policy)
+    ending = f"-{policy}.{kind}" if len(checkpoint.policies) > 1 else f".{kind}"
+    output = output or (
+        path / f"policy{ending}" if path.is_dir() else path.with_name(path.stem + ending)
+    )
     check_writable(output)
     replaced = _stored_description(output) if output.exists() else None
     return Export(output, export(model, checkpoint, output, kind, sample), replaced)
@@ -75,6 +79,7 @@ def export(
         "inputs": _described(example),
         "outputs": _described(_runner(policy, policy)(example)),
         "env": env.id.rpartition(".py:")[2],
+        "policy": model.spaces.policy,
         "step": checkpoint.step,
         "mode": mode,
         "preprocessing": _outside_steps(env),

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from rlctl.acting.evaluator import episode_index
 from rlctl.deploy.policy import Policy
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.protocol import EnvBatch, Episode
@@ -64,7 +63,7 @@ class Recorder:
             track = self.tracks.pop(episode.slot)
             track.add_observation(buffers, buffers.final_observations, episode.slot)
             columns = {name: np.array(column) for name, column in track.columns.items()}
-            columns["episode"] = np.full(episode.length, episode_index(buffers, episode))
+            columns["episode"] = np.full(episode.length, envs.index_of(episode))
             columns["agent"] = np.full(episode.length, episode.slot % buffers.spaces.agents)
             if episode.length:  # an agent may never have had a turn
                 self.episodes.append(columns)

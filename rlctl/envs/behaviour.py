@@ -17,7 +17,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from rlctl.envs.backends.single import SingleEnvs
-from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.chance import choose_at_random
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.factory import is_importable
 from rlctl.envs.findings import Arrangement, Findings, Profile
@@ -35,20 +35,25 @@ SAME_OBJECT = "the factory gives the same object each time"
 PLACES = {"together": "one process", "apart": "separate processes"}
 TORCH_IMPORT_SECONDS = 2  # which this process has paid already, and a worker has not
 
+Policies = tuple[Spaces, ...]
 Trace = bytes  # a digest of all that an env showed
 
 
-def examine(settings: EnvSettings, spaces: Spaces, instance: Instance, *, second: bool) -> Findings:
+def examine(
+    settings: EnvSettings, policies: Policies, instance: Instance, *, second: bool
+) -> Findings:
     """Checks `instance`, and makes a `second` env beside it only if the run will need one."""
-    subject = Subject(_for_trials(settings), spaces, instance)
+    subject = Subject(_for_trials(settings), policies, instance)
     if settings.is_one_object:
-        return Findings(spaces, "alone", "it was given as one object", subject.repeats, num_envs=1)
+        return Findings(
+            policies, "alone", "it was given as one object", subject.repeats, num_envs=1
+        )
     if not second:
-        return Findings(spaces, repeats=subject.repeats)
+        return Findings(policies, repeats=subject.repeats)
     obstacle = subject.obstacle_to("together")
     if not obstacle or (obstacle == _disturbance("together") and subject.minds_only_closing()):
         return Findings(
-            spaces,
+            policies,
             repeats=subject.repeats,
             closing_disturbs=bool(obstacle),
             rewinding=subject.rewinding,
@@ -57,19 +62,23 @@ def examine(settings: EnvSettings, spaces: Spaces, instance: Instance, *, second
     # A worker would get a pickle of an object from this process, and envs do not pickle faithfully.
     is_stuck_here = obstacle == SAME_OBJECT and not is_importable(settings.id)
     if further := obstacle if is_stuck_here else subject.obstacle_to("apart"):
-        return Findings(spaces, "alone", further, subject.repeats, num_envs=1)
-    return Findings(spaces, "apart", obstacle, subject.repeats)
+        return Findings(policies, "alone", further, subject.repeats, num_envs=1)
+    return Findings(policies, "apart", obstacle, subject.repeats)
 
 
 class Player:
     """Plays the same first steps on one env again and again, and times them."""
 
     def __init__(
-        self, settings: EnvSettings, spaces: Spaces, instance: Instance, steps: int | None = None
+        self,
+        settings: EnvSettings,
+        policies: Policies,
+        instance: Instance,
+        steps: int | None = None,
     ) -> None:
-        self.settings, self.spaces, self.instance = settings, spaces, instance
+        self.settings, self.policies, self.instance = settings, policies, instance
         self.envs = SingleEnvs(
-            settings, Findings(spaces, "alone", instance=instance), EpisodePlan(0), 1
+            settings, Findings(policies, "alone", instance=instance), EpisodePlan(0), 1
         )
         self.steps = steps  # else the first play sets it
         self.step_seconds = math.inf  # the mean of the quickest play
@@ -88,7 +97,7 @@ class Player:
             return None
 
     def _trace(self, beside: Callable[[int], None] | None, global_seed: int) -> Trace:
-        buffers, trace, generator = self.envs.buffers, blake2b(), np.random.default_rng(0)
+        trace, generator = blake2b(), np.random.default_rng(0)
         seed_global_generators(global_seed)
         self.envs.begin()
         deadline, seconds = perf_counter() + SECONDS_PER_PLAY, []
@@ -97,14 +106,15 @@ class Player:
                 break
             if beside:
                 beside(step)
-            choose_at_random(buffers, generator)
+            _choose_gently(self.envs, generator)
             self.envs.send()
             started = perf_counter()
             self.envs.receive()
             seconds.append(perf_counter() - started)
-            flags = (buffers.mask, buffers.first, buffers.valid)
-            for array in (*buffers.observations, buffers.reward, *flags):
-                trace.update(array.tobytes())
+            for buffers in self.envs.policies.values():
+                flags = (buffers.mask, buffers.first, buffers.valid)
+                for array in (*buffers.observations, buffers.reward, *flags):
+                    trace.update(array.tobytes())
         self.steps, self.step_seconds = len(seconds), min(self.step_seconds, fmean(seconds))
         return trace.digest()
 
@@ -112,8 +122,8 @@ class Player:
 class Subject(Player):
     """The env under test, and what it does when it is alone."""
 
-    def __init__(self, settings: EnvSettings, spaces: Spaces, instance: Instance) -> None:
-        super().__init__(settings, spaces, instance)
+    def __init__(self, settings: EnvSettings, policies: Policies, instance: Instance) -> None:
+        super().__init__(settings, policies, instance)
         self.making_seconds = instance.making_seconds  # with its imports, until a second is made
         self.repeats: bool | None = None
         self.rewinding: Shared | None = None
@@ -185,7 +195,7 @@ class Subject(Player):
             modules=modules,
             spec_id=getattr(spec, "id", None),
             trace=self.usual,
-            play_anew=partial(_play_anew, self.spaces, self.steps),
+            play_anew=partial(_play_anew, self.policies, self.steps),
         )
 
     def _replace_env(self) -> None:
@@ -200,7 +210,9 @@ class Subject(Player):
         self.usual = usual if usual == self.play() else None
 
     def _second(self, arrangement: Arrangement) -> SingleEnvs:
-        neighbour = SingleEnvs(self.settings, Findings(self.spaces, arrangement), EpisodePlan(1), 1)
+        neighbour = SingleEnvs(
+            self.settings, Findings(self.policies, arrangement), EpisodePlan(1), 1
+        )
         for adapter in neighbour.local_envs.adapters:
             self.making_seconds = adapter.instance.making_seconds
             if not neighbour.shares_an_env_with(self.envs):
@@ -221,7 +233,7 @@ class Subject(Player):
         with suppress(Exception):  # the env's objects may fail in any way when they are read
             shared = shared_between(env, self.instance.env)
             new.when_new = None if shared is None else snapshot_of(env, shared)
-            player = Player(self.settings, self.spaces, new, self.steps)
+            player = Player(self.settings, self.policies, new, self.steps)
             if new.when_new and (first := player.play()) and new.rewind():
                 plays_the_same = player.play() == first and new.env is env
         new.when_new = None  # so that it is made anew beside the subject, as another may be
@@ -236,9 +248,9 @@ def _disturbance(arrangement: Arrangement) -> str:
     return f"two in {PLACES[arrangement]} disturb each other"
 
 
-def _play_anew(spaces: Spaces, steps: int, settings: EnvSettings) -> Trace | None:
+def _play_anew(policies: Policies, steps: int, settings: EnvSettings) -> Trace | None:
     with closing(Instance(settings)) as instance:
-        return Player(_for_trials(settings), spaces, instance, steps).play()
+        return Player(_for_trials(settings), policies, instance, steps).play()
 
 
 def _step_beside(neighbour: SingleEnvs, step: int, starts_over: bool = True) -> None:
@@ -247,21 +259,11 @@ def _step_beside(neighbour: SingleEnvs, step: int, starts_over: bool = True) -> 
         if step == 0 and starts_over:
             neighbour.start_over()
             neighbour.begin()
-        choose_at_random(neighbour.buffers, np.random.default_rng([1, step]))
+        _choose_gently(neighbour, np.random.default_rng([1, step]))
         neighbour.send()
         neighbour.receive()
 
 
-def choose_at_random(buffers: StepBuffers, generator: np.random.Generator) -> None:
-    """Writes legal actions."""
-    first_flag = 0
-    for leaf, array in zip(buffers.spaces.actions, buffers.actions, strict=True):
-        rows, low, high = array.reshape(buffers.slots, -1), np.array(leaf.low), np.array(leaf.high)
-        if not leaf.discrete:
-            rows[:] = (np.clip(0, low, high) + generator.uniform(-1, 1, rows.shape)).clip(low, high)
-            continue
-        for column, choices in enumerate(leaf.choices):
-            draws = 1 + generator.random((buffers.slots, choices))
-            if buffers.spaces.mask:
-                draws *= buffers.mask[:, first_flag : first_flag + choices]
-            rows[:, column], first_flag = low[column] + draws.argmax(1), first_flag + choices
+def _choose_gently(envs: SingleEnvs, generator: np.random.Generator) -> None:
+    for buffers in envs.policies.values():
+        choose_at_random(buffers, generator, gently=True)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rlctl.envs.arrays import on_device
-from rlctl.envs.spaces import Array, Leaf, Spaces
+from rlctl.envs.spaces import MASK_KEY, Array, Leaf, Spaces
 
 ALIGNMENT = 64  # bytes in a cache line
 Layout = dict[str, tuple[str, tuple[int, ...]]]  # each array's dtype and shape
@@ -41,8 +41,7 @@ class StepBuffers:
         self.spaces, self.num_envs, self.slots = spaces, num_envs, num_envs * spaces.agents
         layout = _layout(spaces, num_envs, streams)
         spans, size = _spans(layout)
-        self.allocation = allocate(size)
-        self.block = self._view(self.allocation, "uint8")
+        self.block = self._view(allocate(size), "uint8")
         arrays = {
             name: self._view(self.block[spans[name]], dtype).reshape(shape)
             for name, (dtype, shape) in layout.items()
@@ -116,6 +115,60 @@ class StepBuffers:
                     slot // self.spaces.agents, f"{name}{index or ''} = {array[slot][*index]}"
                 )
         return None
+
+
+class BatchBuffers:
+    """The `StepBuffers` of all policies of a batch of envs, as parts of one `block`.
+
+    They share the arrays that tell of the envs, and not of a slot.
+    """
+
+    def __init__(
+        self,
+        spaces: Sequence[Spaces],
+        num_envs: int,
+        streams: int,
+        allocate: Callable[[int], Any] = bytearray,
+    ) -> None:
+        self.spaces, self.num_envs, self.streams = spaces, num_envs, streams
+        sizes = [_spans(_layout(each, num_envs, streams))[1] for each in spaces]
+        self.allocation = allocate(sum(sizes))
+        self.block = np.frombuffer(self.allocation, np.uint8)
+        parts = iter(np.split(self.block, np.cumsum(sizes)))
+        self.policies = {
+            each.policy: StepBuffers(each, num_envs, streams, lambda _: next(parts))
+            for each in spaces
+        }
+        first, *others = self.policies.values()
+        self.episode, self.began = first.episode, first.began
+        self.tick, self.reported = first.tick, first.reported
+        for other in others:
+            other.episode, other.began = self.episode, self.began
+            other.tick, other.reported = self.tick, self.reported
+        self.actions = self.named(
+            lambda each: _by_leaf("action", each.spaces.actions, each.actions)
+        )
+
+    def named(self, arrays_of: Callable[[StepBuffers], dict[str, Array]]) -> dict[str, Array]:
+        """Each policy's arrays. With several policies, their names start with the policy's."""
+        return {
+            f"{policy}/{name}" if len(self.policies) > 1 else name: array
+            for policy, buffers in self.policies.items()
+            for name, array in arrays_of(buffers).items()
+        }
+
+    def shown(self) -> dict[str, Array]:
+        """What a replay must arrive at."""
+        return self.named(_shown) | {"episode": self.episode}
+
+
+def _shown(buffers: StepBuffers) -> dict[str, Array]:
+    others = {MASK_KEY: buffers.mask, "valid": buffers.valid, "score": buffers.score}
+    return _by_leaf("obs", buffers.spaces.observations, buffers.observations) | others
+
+
+def _by_leaf(prefix: str, leaves: Sequence[Leaf], arrays: Sequence[Array]) -> dict[str, Array]:
+    return {leaf.name(prefix): array for leaf, array in zip(leaves, arrays, strict=True)}
 
 
 def _layout(spaces: Spaces, num_envs: int, streams: int) -> Layout:

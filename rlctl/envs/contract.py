@@ -28,11 +28,6 @@ def check_env(layers: Sequence[Any], name: str) -> None:
         )
     if env is None:
         raise UsageError(f"{name} returns None, not an env. Does it lack a return statement?")
-    if hasattr(env, "agent_iter"):
-        raise UsageError(
-            f"{name} is a turn-based (AEC) PettingZoo env, and rlctl needs agents that act at "
-            "once. Name its parallel_env, or wrap it in pettingzoo.utils.aec_to_parallel."
-        )
     if _is_like_rllibs(env):
         raise UsageError(
             f"{name} is a multi-agent env in RLlib's style (MultiAgentEnv), and rlctl takes "

@@ -26,7 +26,7 @@ class DeviceBuffers(StepBuffers):
         return memory.view(getattr(self._torch, dtype))
 
     def _bounds(self, leaf: Leaf) -> Any:
-        return self._torch.tensor([leaf.low, leaf.choices], device=self.allocation.device).long()
+        return self._torch.tensor([leaf.low, leaf.choices], device=self.block.device).long()
 
     def fault(self, streams: Sequence[str] = ("reward",)) -> Fault | None:
         """Reads one flag from the device, and copies the arrays only to describe a fault."""

@@ -17,6 +17,7 @@ class EpisodePlan(Plain, frozen=True):
     records: bool = False  # the observations that follow true ends are wanted
     steps: int | None = None  # training's budget, over all envs
     staggers: bool = False  # first episodes are cut short, so that time limits do not come at once
+    plays_of_seed: int = 1  # successive episodes of an evaluation that share a seed
 
     def seed_for(self, env_index: int, num_envs: int, number: int) -> int | None:
         if self.episodes is None:
@@ -24,7 +25,7 @@ class EpisodePlan(Plain, frozen=True):
             return int(digest.hexdigest(), 16) % SEEDS
         # Fixed shares, so that short episodes cannot crowd out long ones.
         episode = number * num_envs + env_index
-        return self.seed + episode if episode < self.episodes else None
+        return self.seed + episode // self.plays_of_seed if episode < self.episodes else None
 
     def first_limit(self, env_index: int, num_envs: int, time_limit: int) -> int:
         """The steps that an env's first episode may take. Staggered ones are evenly spread."""

@@ -31,7 +31,7 @@ class Profile:
 
 @dataclass(frozen=True)
 class Findings:
-    spaces: Spaces
+    policies: tuple[Spaces, ...]
     arrangement: Arrangement = "together"
     obstacle: str = ""  # to a closer arrangement
     repeats: bool | None = None  # whether episodes follow from their seeds; None if unknown
@@ -42,6 +42,22 @@ class Findings:
     closing_disturbs: bool = False  # instances go together only while none of them is closed
     rewinding: Shared | None = None  # where a rewind can stand in for a new env
     profile: Profile | None = None  # where instances go together, and could be timed
+    hides_information: bool = False  # the game says so, and is then best played with chance
+
+    @property
+    def agents(self) -> int:
+        return sum(spaces.agents for spaces in self.policies)
+
+    @property
+    def acting_share(self) -> float:
+        """The share of the slots that act at each tick. A simulator's is taken to be all."""
+        is_aec = self.policies[0].takes_turns and not self.is_simulator
+        return 1 / self.agents if is_aec else 1
+
+    @property
+    def actions_per_tick(self) -> int:
+        """In one env, over all policies."""
+        return round(self.agents * self.acting_share)
 
     @property
     def choice(self) -> str:

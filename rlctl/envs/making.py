@@ -21,6 +21,8 @@ from rlctl.envs.conventions.base import sub_envs
 from rlctl.envs.conventions.recognising import adapted, convention_of
 from rlctl.envs.factory import is_importable
 from rlctl.envs.family import Family
+from rlctl.envs.open_spiel import check_game_name, unwrap_shimmy
+from rlctl.envs.pettingzoo_ids import registered_factory, registered_ids
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.simulator import Simulator
 from rlctl.errors import UsageError, suggestion
@@ -43,7 +45,7 @@ def make_env(settings: EnvSettings, *, render: bool = False) -> Any:
     else:
         env = _make_registered(settings, kwargs)
     try:
-        return _finished(env, settings)
+        return _finished(unwrap_shimmy(env), settings)
     except UsageError:
         with suppress(Exception):  # it may have started a simulator, or not be an env at all
             if not settings.is_one_object:
@@ -85,7 +87,8 @@ def _factory(settings: EnvSettings) -> Any:
     module, name = env_module(settings), settings.id.rpartition(":")[2]
     if module and (hasattr(module, name) or not _is_registered(name)):
         return imports.load(settings.id)
-    return None
+    is_gymnasiums = name in gymnasium.registry or settings.is_atari
+    return None if is_gymnasiums else registered_factory(name)
 
 
 def _make_by_factory(factory: Any, settings: EnvSettings, kwargs: dict[str, Any]) -> Any:
@@ -93,6 +96,7 @@ def _make_by_factory(factory: Any, settings: EnvSettings, kwargs: dict[str, Any]
         if settings.kwargs:
             raise UsageError(f"{settings.id} is made already, so env.kwargs cannot reach it.")
         kwargs = {}  # it draws if it was made to
+    check_game_name(factory, kwargs)
     with _blaming("env.kwargs", factory, (), kwargs := _size(factory, settings) | kwargs):
         env = factory(**_with_tuples(factory, kwargs))
     is_single = isinstance(env, gymnasium.Env) and not convention_of(env, settings.id)
@@ -143,7 +147,12 @@ def layers(env: Any) -> list[Any]:
 
 
 def is_pettingzoo(env: Any) -> bool:
-    return hasattr(env, "possible_agents")
+    return hasattr(env, "possible_agents") or takes_turns(env)
+
+
+def takes_turns(env: Any) -> bool:
+    """Whether it follows PettingZoo's AEC API."""
+    return hasattr(env, "agent_iter")
 
 
 def needs_rebuilding(settings: EnvSettings, env: Any) -> bool:
@@ -169,8 +178,9 @@ def _spec(settings: EnvSettings) -> EnvSpec:
     versions = [spec for spec in gymnasium.registry.values() if spec.name == name]
     spec = gymnasium.registry.get(name) or max(versions, key=lambda s: s.version or 0, default=None)
     if spec is None:
+        known = [*gymnasium.registry, *registered_ids(name)]
         raise UsageError(
-            f"There is no env or preset called {name}. {suggestion(name, gymnasium.registry)} "
+            f"There is no env or preset called {name}. {suggestion(name, known)} "
             "Your own env goes as file.py:Name, a package's as module:Id-v0, and EnvPool's with "
             "env.backend=envpool."
         )

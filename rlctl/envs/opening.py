@@ -21,11 +21,11 @@ def open_envs(
     settings: EnvSettings, findings: Findings, plan: EpisodePlan, cores: int, device: Any = None
 ) -> EnvBatch:
     """A simulator's arrays are kept on the torch `device`, if one is given."""
-    family, spaces = family_of(settings), findings.spaces
     # Evaluation needs a seed for each episode, which only single envs take.
     uses_single_envs = bool(plan.episodes) or not threaded_simulator(settings)
     if not findings.is_simulator and uses_single_envs:
         return SingleEnvs(settings, findings, plan, cores)
+    family, (spaces,) = family_of(settings), findings.policies
     borrowed = findings.instance is not None
     if findings.instance:
         simulator = findings.instance.env

@@ -19,11 +19,12 @@ from rlctl.envs.conventions.foreign_spaces import inferred
 from rlctl.envs.conventions.recognising import unrecognised
 from rlctl.envs.findings import Findings
 from rlctl.envs.instance import Instance
-from rlctl.envs.making import family_of, is_pettingzoo
+from rlctl.envs.making import family_of, is_pettingzoo, takes_turns
+from rlctl.envs.policies import group_agents
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.simulator import Simulator
 from rlctl.envs.simulator_check import examine_simulator, simulator_spaces
-from rlctl.envs.spaces import MASK_KEY, Spaces, describe, shared_name
+from rlctl.envs.spaces import MASK_KEY, Spaces, describe, entry_names
 from rlctl.envs.surroundings import own_global_generators, seed_global_generators
 from rlctl.envs.values import EnvMistake
 from rlctl.envs.view import View
@@ -89,26 +90,42 @@ def _flattened_entries(env: Any) -> tuple[str, ...]:
 
 def _pool_findings(settings: EnvSettings) -> Findings:
     with closing(EnvPool(replace(settings, num_envs=1), None, cores=1)) as pool:
-        return Findings(simulator_spaces(pool, settings), is_simulator=True)
+        return Findings((simulator_spaces(pool, settings),), is_simulator=True)
 
 
 def _single_findings(
     instance: Instance, settings: EnvSettings, needs_second: bool, with_state: bool
 ) -> Findings:
     try:
-        first = instance.reset(seed=0)
-        contract.check_reset(first, settings.id)
-        find_spaces = _pettingzoo_spaces if is_pettingzoo(instance.env) else _gymnasium_spaces
-        spaces = find_spaces(instance.env, settings, *first)
+        policies = _policies(instance, settings)
     except UsageError:
         if attribute(instance.env, "num_envs") not in (None, 1):
             raise unrecognised(instance.env, settings.id) from None
         raise
     if with_state:
-        spaces = spaces.with_state(_state_space(instance.env, settings))
+        state = _state_space(instance.env, settings)
+        policies = tuple(spaces.with_state(state) for spaces in policies)
     if family_of(settings).is_known and not settings.wrappers:
-        return Findings(spaces, repeats=True)
-    return examine(settings, spaces, instance, second=needs_second)
+        return Findings(policies, repeats=True)
+    metadata = getattr(instance.env, "metadata", None) if is_pettingzoo(instance.env) else None
+    hides = bool(metadata and metadata.get("hidden_information"))
+    findings = examine(settings, policies, instance, second=needs_second)
+    return replace_field(findings, hides_information=hides)
+
+
+def _policies(instance: Instance, settings: EnvSettings) -> tuple[Spaces, ...]:
+    first, env = instance.reset(seed=0), instance.env
+    if takes_turns(env):
+        if settings.repeats > 1:
+            raise UsageError(f"{settings.id} is turn-based, so it cannot take env.action_repeat.")
+        mover = env.agent_selection
+        return _pettingzoo_policies(env, settings, {mover: env.observe(mover)}, env.infos)
+    contract.check_reset(first, settings.id)
+    if is_pettingzoo(env):
+        return _pettingzoo_policies(env, settings, *first)
+    if settings.policies != "auto":
+        raise UsageError(f"env.policies needs a PettingZoo env, and {settings.id} is not one.")
+    return (_gymnasium_spaces(env, settings, *first),)
 
 
 def _gymnasium_spaces(env: Any, settings: EnvSettings, observation: Any, info: Any) -> Spaces:
@@ -123,23 +140,29 @@ def _gymnasium_spaces(env: Any, settings: EnvSettings, observation: Any, info: A
     return spaces
 
 
-def _pettingzoo_spaces(env: Any, settings: EnvSettings, observations: Any, infos: Any) -> Spaces:
-    agents = list(env.possible_agents)
-    spaces, *others = (
-        describe(env.observation_space(a), env.action_space(a), settings.frames, settings.drop)
-        for a in agents
-    )
-    for agent, other in zip(agents[1:], others, strict=True):
-        if difference := spaces.difference_from(other, f"agent {agents[0]}"):
-            raise UsageError(
-                f"One policy is shared by all agents, but for {agent}, {difference}. Pad them to "
-                "one space, as SuperSuit's pad_observations_v0 and pad_action_space_v0 do."
-            )
-    spaces = replace(spaces, agents=len(agents), policy=shared_name(agents))
-    for agent in list(env.agents)[:1]:
-        _check_observation(spaces, observations[agent], settings.id)
-        spaces = _with_mask(spaces, env, observations[agent], infos.get(agent, {}))
-    return spaces
+def _pettingzoo_policies(
+    env: Any, settings: EnvSettings, observations: Any, infos: Any
+) -> tuple[Spaces, ...]:
+    """`observations` are those of the agents that act first."""
+    agents = {str(each): each for each in getattr(env, "possible_agents", None) or env.agents}
+    observed = {name: env.observation_space(agent) for name, agent in agents.items()}
+    entries = {name: entry_names(space) for name, space in observed.items()}
+    anyones = set().union(*entries.values())
+    by_agent = {}
+    for name, agent in agents.items():
+        drop = [key for key in settings.drop if key in entries[name] or key not in anyones]
+        by_agent[name] = describe(observed[name], env.action_space(agent), settings.frames, drop)
+
+    policies, acting = [], [agent for agent in env.agents if agent in observations]
+    for spaces in group_agents(by_agent, settings):
+        if own := [agent for agent in acting if str(agent) in spaces.agent_names]:
+            _check_observation(spaces, observations[own[0]], settings.id)
+            spaces = _with_mask(spaces, env, observations[own[0]], infos.get(own[0], {}))
+        else:  # it has seen nothing yet, so its space and the others' infos must tell
+            keys = dict.fromkeys(entries[spaces.agent_names[0]])
+            spaces = _with_mask(spaces, env, keys, {key for each in infos.values() for key in each})
+        policies.append(replace(spaces, takes_turns=takes_turns(env)))
+    return tuple(policies)
 
 
 def _state_space(env: Any, settings: EnvSettings) -> Any:

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.values import EnvMistake
-from rlctl.errors import UsageError
 
 State = dict[str, Any]
 
@@ -21,6 +20,7 @@ class Episode(NamedTuple):
     terminated: bool
     guided: bool = False
     cut: bool = False  # by evaluation's cap, not by the env
+    policy: int = 0  # the position of the policy whose slot it is
     info: Mapping[str, float] = {}
 
 
@@ -37,16 +37,23 @@ class EnvBatch(ABC):
     evaluation_slowness = 1  # how many times slower than these envs an evaluation's are stepped
 
     def __init__(
-        self, policies: Mapping[str, StepBuffers], streams: Sequence[str], description: str
+        self,
+        policies: Mapping[str, StepBuffers],
+        block: Any,
+        streams: Sequence[str],
+        description: str,
     ) -> None:
-        self.policies, self.streams, self.description = policies, streams, description
+        """`block` is the memory of all the buffers."""
+        self.policies, self.block = policies, block
+        self.streams, self.description = streams, description
+        # The first policy's. Its `episode`, `began`, `tick` and `reported` serve for all.
+        self.buffers = next(iter(policies.values()))
+        self._agents = [buffers.spaces.agents for buffers in policies.values()]
 
-    @property
-    def buffers(self) -> StepBuffers:
-        """The buffers of the one policy."""
-        if len(self.policies) != 1:
-            raise UsageError(f"A run has one policy, and this env has {len(self.policies)}.")
-        return next(iter(self.policies.values()))
+    def index_of(self, episode: Episode) -> int:
+        """Which of an evaluation's episodes an agent played in."""
+        env_index = episode.slot // self._agents[episode.policy]
+        return episode.number * self.buffers.num_envs + env_index
 
     @abstractmethod
     def begin(self) -> None:
@@ -61,8 +68,11 @@ class EnvBatch(ABC):
         """Waits until that step is in the buffers, and returns the episodes that it ended."""
 
     @abstractmethod
-    def start_over(self) -> None:
-        """Puts the envs back as they were at first, so that `begin` plays the same episodes."""
+    def start_over(self, *, as_new: bool = True) -> None:
+        """Puts the envs back as they were at first, so that `begin` plays the same episodes.
+
+        Without `as_new` only the seeds must start over, which can be much quicker.
+        """
 
     @abstractmethod
     def first_env(self) -> Any:

@@ -1,5 +1,6 @@
 """The `env` settings, explained in conf/config.yaml."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 
 from rlctl.envs.backends.atari.ids import names_atari_game
 from rlctl.envs.factory import Factory
+from rlctl.envs.spaces import POLICY_NAME
 from rlctl.imports import anchored
 from rlctl.schema import Count, Finite, Fraction, Plain
 
@@ -32,6 +34,8 @@ class EnvSettings(Plain, frozen=True, omit_defaults=True):
     action_repeat: Count | None
     drop: list[str]
     streams: dict[str, Stream]
+    policies: Literal["auto"] | dict[str, list[str | int] | str | int]
+    competitive: bool | Literal["auto"]
     heuristic: str | None
     heuristic_chance: Fraction
     atari_size: Annotated[int, Meta(ge=8, le=210)]
@@ -66,6 +70,7 @@ class EnvSettings(Plain, frozen=True, omit_defaults=True):
         """The settings in use that only single envs can follow."""
         in_use = {
             "env.heuristic": self.heuristic,
+            "env.policies": self.policies != "auto",
             "env.stack": self.frames > 1,
             "env.action_repeat": self.repeats > 1,
         }
@@ -89,6 +94,8 @@ class EnvSettings(Plain, frozen=True, omit_defaults=True):
     def __post_init__(self) -> None:
         if not all(name for name, _ in self.wrapper_calls):
             raise ValueError("write each of env.wrappers as Name or {_target_: Name, argument: 1}")
+        if self.policies != "auto" and not all(re.fullmatch(POLICY_NAME, n) for n in self.policies):
+            raise ValueError("name each of env.policies with letters, digits, _ and - only")
 
     def with_absolute_paths(self) -> "EnvSettings":
         return replace(

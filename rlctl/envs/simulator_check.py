@@ -8,7 +8,7 @@ from gymnasium.spaces import Dict
 from msgspec.structs import replace
 
 from rlctl.envs.backends.batched.envs import BatchedEnvs
-from rlctl.envs.behaviour import choose_at_random
+from rlctl.envs.chance import choose_at_random
 from rlctl.envs.conventions.base import own_object
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.findings import Findings
@@ -16,7 +16,7 @@ from rlctl.envs.instance import Instance
 from rlctl.envs.making import family_of, make_env
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.simulator import Simulator, Step
-from rlctl.envs.spaces import MASK_KEY, Spaces, describe
+from rlctl.envs.spaces import MASK_KEY, Spaces, as_policy_name, describe
 from rlctl.envs.surroundings import own_global_generators
 from rlctl.envs.values import EnvMistake
 from rlctl.errors import UsageError
@@ -41,8 +41,8 @@ def examine_simulator(instance: Instance, settings: EnvSettings, *, evaluates: b
     elif evaluates:
         obstacle = _obstacle_to_second(instance, spaces, settings, usual)
     if obstacle:
-        return Findings(spaces, "alone", obstacle, num_envs=count, is_simulator=True)
-    return Findings(spaces, num_envs=count, is_simulator=True)
+        return Findings((spaces,), "alone", obstacle, num_envs=count, is_simulator=True)
+    return Findings((spaces,), num_envs=count, is_simulator=True)
 
 
 def simulator_spaces(simulator: Simulator, settings: EnvSettings) -> Spaces:
@@ -58,7 +58,7 @@ def simulator_spaces(simulator: Simulator, settings: EnvSettings) -> Spaces:
     return replace(
         spaces.with_roles(simulator.roles),
         agents=simulator.agents,
-        policy=simulator.policy,
+        policy=as_policy_name(simulator.policy) or "default",
         takes_turns=simulator.takes_turns,
         resets_within_step=simulator.resets_within_step,
     )
@@ -110,6 +110,6 @@ def _play(
 
 
 def _step_at_random(envs: BatchedEnvs, step: int) -> None:
-    choose_at_random(envs.buffers, np.random.default_rng([envs.plan.seed, step]))
+    choose_at_random(envs.buffers, np.random.default_rng([envs.plan.seed, step]), gently=True)
     envs.send()
     envs.receive()

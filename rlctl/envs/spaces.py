@@ -18,6 +18,7 @@ Path = tuple[str | int, ...]
 Role = Literal["actor", "critic", "both"]  # which networks see an observation entry
 MASK_KEY = "action_mask"
 STATE_KEY = "state()"  # the entry that holds a PettingZoo env's state, for a central critic
+POLICY_NAME = r"[\w-]+"
 MOST_CHOICES = 100_000
 
 
@@ -79,6 +80,7 @@ class Spaces(Plain, frozen=True):
     agents: int = 1
     left_out: tuple[str, ...] = ()
     policy: str = "default"  # the name of the policy that these slots follow
+    agent_names: tuple[str, ...] = ()  # a PettingZoo env's, in the order of its slots
     takes_turns: bool = False  # a slot may have to wait
     resets_within_step: bool = False  # no padding row follows an episode's end
 
@@ -128,6 +130,14 @@ class Spaces(Plain, frozen=True):
         for_critic = [replace(leaf, role="critic") for leaf in leaves]
         return replace(self, observations=(*self.observations, *for_critic))
 
+    def without_state(self) -> "Spaces":
+        leaves = (leaf for leaf in self.observations if leaf.path[:1] != (STATE_KEY,))
+        return replace(self, observations=tuple(leaves))
+
+    def leaves_named(self, name: str) -> list[Leaf]:
+        """The observation entry of that name, or all within it."""
+        return [leaf for leaf in self.observations if f"{leaf.key}.".startswith(f"{name}.")]
+
     def check_same(self, other: "Spaces", whose: str) -> None:
         """Refuses an env that a policy trained on these spaces cannot play."""
         if difference := self.difference_from(other, whose):
@@ -162,7 +172,7 @@ class Spaces(Plain, frozen=True):
 def describe(observation: Any, action: Any, stack: int, drop: Collection[str]) -> Spaces:
     """Flattens two Gymnasium spaces. Masks and agents are left for the caller to fill in."""
     found = list(_walk(observation))
-    parts = {".".join(map(str, p[:n])) for p, _, _ in found for n in range(1, len(p) + 1)}
+    parts = entry_names(observation)
     if unknown := sorted(set(drop) - parts):
         key = unknown[0]
         raise UsageError(f"env.drop: the observation has no entry {key}. {suggestion(key, parts)}")
@@ -181,9 +191,24 @@ def describe(observation: Any, action: Any, stack: int, drop: Collection[str]) -
     )
 
 
+def entry_names(space: Any) -> set[str]:
+    """The keys of a space's leaves, and of the Dicts and Tuples around them."""
+    paths = [path for path, _, _ in _walk(space)]
+    return {".".join(map(str, path[:n])) for path in paths for n in range(1, len(path) + 1)}
+
+
+def stem_of(agent: Any) -> str:
+    """An agent's name without its number, as a policy can be called."""
+    return as_policy_name(re.sub(r"[\W_]*\d+$", "", str(agent)))
+
+
+def as_policy_name(text: str) -> str:
+    return "_".join(re.findall(POLICY_NAME, text))
+
+
 def shared_name(agents: Sequence[Any]) -> str:
     """The name of these agents' policy: `adversary` for `adversary_0` and `adversary_1`."""
-    stems = {re.sub(r"[\W_]*\d+$", "", str(agent)) for agent in agents}
+    stems = set(map(stem_of, agents))
     return (stems.pop() if len(stems) == 1 else "") or "default"
 
 

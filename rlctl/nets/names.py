@@ -58,6 +58,13 @@ def named_tensors(model: Model) -> dict[str, Tensor]:
     return named
 
 
+def acting_tensors(model: Model) -> dict[str, Tensor]:
+    """All but the critic's layers, which choosing an action does not need."""
+    return {
+        key: each for key, each in named_tensors(model).items() if not key.startswith("critic/")
+    }
+
+
 def to_arrays(tensors: Mapping[str, Tensor]) -> dict[str, Array]:
     return {name: tensor.detach().cpu().numpy() for name, tensor in tensors.items()}
 

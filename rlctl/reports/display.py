@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from rlctl.console import console, notify
-from rlctl.storage.metrics import Row
+from rlctl.storage.metrics import POLICIES, Row, measure_of, of_policies, progress_of
 
 BLOCKS = " ▁▂▃▄▅▆▇█"
 CURVE_HEIGHT = 5
@@ -23,6 +23,7 @@ MOST_TABLE_LINES = 10
 LONGEST_NAME = 26
 VALUE_WIDTH = 10
 NOTEBOOK_WIDTH = 90
+NOT_LEARNING = ("step", "iteration", "episode", "eval_")  # how the keys of other figures start
 
 
 def number(value: float | None) -> str:
@@ -76,10 +77,12 @@ class LineDisplay(Display):
 
     def headlines(self) -> dict[str, str]:
         row = self.row
+        evaluation = "against random" if measure_of(row) == "rating" else "evaluation"
         return {
-            "return": number(row["episode_return"]),
+            measure_of(row): number(progress_of(row)),
+            **{f"{k} return": number(v) for k, v in of_policies(row, "episode_return").items()},
             "length": number(row["episode_length"]),
-            "evaluation": number(row.get("eval_return")),
+            evaluation: number(row.get("eval_return")),
             "steps/s": f"{row['step'] / row['seconds']:,.0f}",
             "in env": f"{row['env_seconds'] / row['seconds']:.0%}",
         }
@@ -102,25 +105,29 @@ class TableDisplay(LineDisplay):
 
     def update(self, row: Row) -> None:
         self.updates += 1
-        if row["episode_return"] is not None and self.updates % self.stride == 0:
-            self.returns.append(row["episode_return"])
+        if (progress := progress_of(row)) is not None and self.updates % self.stride == 0:
+            self.returns.append(progress)
             if len(self.returns) == 1024:  # thinned, to stay small in a run of any length
                 self.returns, self.stride = self.returns[1::2], self.stride * 2
         super().update(row)
 
     def frame(self, width: int, lines: int) -> Group:
         figures = table(list(self._figures().items()), width, lines)
-        return Group(figures, Text(), curve(self.returns, width), self._progress(width))
+        chart = curve(self.returns, width, measure_of(self.row))
+        return Group(figures, Text(), chart, self._progress(width))
 
     def _figures(self) -> dict[str, str]:
         """The headlines, the algorithm's figures, then the env's own under their own names."""
-        infos = {key: value for key, value in self.row.items() if key.startswith("info/")}
-        hidden = ("step", "iteration", "episode", "eval_", "info/")
-        learning = {
-            key.replace("_", " "): value
-            for key, value in self.row.items()
-            if not key.startswith(hidden) and not key.endswith("seconds")
-        }
+        learning, infos = {}, {}
+        for key, value in self.row.items():
+            owner = ""
+            if key.startswith(POLICIES):
+                _, policy, key = key.split("/", 2)
+                owner = f"{policy} "
+            if key.startswith("info/"):
+                infos[owner + key] = value
+            elif not key.startswith(NOT_LEARNING) and not key.endswith("seconds"):
+                learning[owner + key.replace("_", " ")] = value
         return self.headlines() | {key: number(value) for key, value in (learning | infos).items()}
 
     def _progress(self, width: int) -> Table:
@@ -202,15 +209,16 @@ def table(figures: list[tuple[str, str]], width: int, lines: int) -> Table:
     return grid
 
 
-def curve(values: Sequence[float], width: int) -> RenderableType:
+def curve(values: Sequence[float], width: int, name: str = "return") -> RenderableType:
     """A bar chart in block characters, labelled with its highest and lowest values."""
     if not values:
-        return Text("No episode has ended yet.", style="dim")
+        lack = "No episode has ended yet." if name == "return" else f"There is no {name} yet."
+        return Text(lack, style="dim")
     columns = max(1, width - 10)
     points = [values[((column + 1) * len(values) - 1) // columns] for column in range(columns)]
     low, high = min(points), max(points)
     eighths = [1 + round((p - low) / (high - low or 1) * (8 * CURVE_HEIGHT - 1)) for p in points]
-    labels = {CURVE_HEIGHT - 1: number(high), CURVE_HEIGHT // 2: "return", 0: number(low)}
+    labels = {CURVE_HEIGHT - 1: number(high), CURVE_HEIGHT // 2: name, 0: number(low)}
     chart = Text(no_wrap=True)
     for level in reversed(range(CURVE_HEIGHT)):
         chart.append(f"{labels.get(level, ''):>9} ", style="dim")

@@ -1,11 +1,13 @@
 """Groups runs by the settings that differ, and ranks the groups."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from rlctl.reports.intervals import interquartile_mean, mean_interval
+from rlctl.storage.metrics import measure_of, of_policies
 from rlctl.storage.status import Status
 
 # These leave what a run learns as it is, so they part runs only in a sweep over them.
@@ -32,12 +34,30 @@ class Group(NamedTuple):
         # A seed that ran twice is no further evidence.
         return list({run.config["seed"]: run for run in scored}.values())
 
+    @property
+    def measure(self) -> str:
+        """What the scores are: "return" or "rating"."""
+        return measure_of(next((run.row for run in self.runs if run.row), {}))
+
+    @property
+    def policies(self) -> dict[str, float]:
+        """Each policy's mean return, where there are several. It is evaluation's, if any."""
+        returns = defaultdict(list)
+        for run in self.counted:
+            own = of_policies(run.row, "episode_return") | of_policies(run.row, "eval_return")
+            for name, value in own.items():
+                if value is not None:
+                    returns[name].append(value)
+        return {name: fmean(values) for name, values in returns.items()}
+
     def figures(self) -> dict[str, Any]:
         counted = self.counted
         returns = [run.score for run in counted if run.score is not None]
         return {
             "overrides": self.overrides,
             "seeds": [run.config["seed"] for run in counted],
+            "measure": self.measure,
+            "policies": self.policies,
             "mean_return": fmean(returns) if returns else None,
             "ci95": list(mean_interval(returns)) if len(returns) > 1 else None,
             "iqm_return": interquartile_mean(returns) if returns else None,

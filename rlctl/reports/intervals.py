@@ -24,6 +24,13 @@ def mean_interval(values: Sequence[float], distinct: int | None = None) -> tuple
     return mean - reach, mean + reach
 
 
+def share_interval(share: float, count: int) -> tuple[float, float]:
+    """Wilson's 95% interval for a share of `count` trials. It stays within 0 and 1."""
+    pull = Z**2 / count
+    centre, reach = share + pull / 2, math.sqrt(pull * (share * (1 - share) + pull / 4))
+    return max(0.0, (centre - reach) / (1 + pull)), min(1.0, (centre + reach) / (1 + pull))
+
+
 def interquartile_mean(values: Sequence[float]) -> float:
     """The mean of the middle half. A value that straddles a quartile counts in part."""
     return float(np.sort(np.repeat(values, 4))[len(values) : 3 * len(values)].mean())

@@ -14,6 +14,7 @@ from rlctl.imports import require
 from rlctl.reports.groups import Group, label
 from rlctl.reports.intervals import mean_interval
 from rlctl.storage.files import replacing
+from rlctl.storage.metrics import progress_of
 from rlctl.storage.status import read_rows
 
 FORMATS = (".png", ".svg", ".pdf")
@@ -43,9 +44,9 @@ def plot(groups: Sequence[Group], file: Path) -> None:
 
 
 def curves(group: Group) -> tuple[Array, Array]:
-    """Steps, and each counted run's return at them, over the span that all of them cover."""
+    """Steps, and each counted run's return or rating at them, over the span that all cover."""
     runs = [
-        [(row["step"], row["episode_return"]) for row in rows if row["episode_return"] is not None]
+        [(row["step"], progress_of(row)) for row in rows if progress_of(row) is not None]
         for rows in (read_rows(run.folder) for run in group.counted)
     ]
     points = [np.array(run, float) for run in runs if run]
@@ -74,7 +75,9 @@ def _draw(axes: Any, env: str, groups: Sequence[Group]) -> None:
     title = Path(env).name if ".py:" in env else env
     if len(groups) > MOST_CURVES:
         title += f": the best {MOST_CURVES} of {len(groups)}"
-    axes.set(title=title, xlabel="steps", ylabel="training return, mean and 95% t interval")
+    shown = {"rating" if each.measure == "rating" else "training return" for each in groups}
+    measure = " or ".join(sorted(shown))
+    axes.set(title=title, xlabel="steps", ylabel=f"{measure}, mean and 95% t interval")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from rlctl.console import console
 from rlctl.reports.groups import Group, label, typed
+from rlctl.storage.metrics import measure_of
 from rlctl.storage.status import Status
 
 MOST_KEY_COLUMNS = 4
@@ -37,7 +38,7 @@ def show_report(groups: Sequence[Group]) -> None:
 def run_line(run: Status, name: str) -> Text:
     style = {"finished": "green", "failed": "red"}.get(run.state, "yellow")
     if run.state == "finished":
-        detail = f"return {rounded(run.score)} in {duration(run.row['seconds'])}"
+        detail = f"{measure_of(run.row)} {rounded(run.score)} in {duration(run.row['seconds'])}"
     else:
         total = "" if run.config["steps"] == "auto" else f"/{run.config['steps']:,.0f}"
         detail = run.error or f"step {run.row.get('step', 0):,}{total}"
@@ -67,7 +68,8 @@ def _table(groups: Sequence[Group]) -> Table:
         keys, settings = ["setting"], [{"setting": label(setting)} for setting in settings]
     figures = [_figures(group) for group in groups]
     has_seeds = any(len(group.counted) > 1 for group in groups)
-    headings = [each for each in figures[0] if has_seeds or each not in ("95% interval", "IQM")]
+    named = dict.fromkeys(heading for row in figures for heading in row)
+    headings = [each for each in named if has_seeds or each not in ("95% interval", "IQM")]
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for key in keys:  # a heading on two lines leaves room for more columns
@@ -76,7 +78,7 @@ def _table(groups: Sequence[Group]) -> Table:
         table.add_column(heading, justify="right", no_wrap=True)
     for setting, row in zip(settings, figures, strict=True):
         values = [typed(setting[key]) if key in setting else "-" for key in keys]
-        table.add_row(*map(Text, [*values, *(row[heading] for heading in headings)]))
+        table.add_row(*map(Text, [*values, *(row.get(heading, "-") for heading in headings)]))
     return table
 
 
@@ -91,13 +93,16 @@ def _figures(group: Group) -> dict[str, str]:
         "95% interval": " to ".join(rounded(end, spread) for end in interval) if interval else "-",
         "IQM": rounded(figures["iqm_return"], spread),
         "time": duration(figures["mean_seconds"]),
-    }
+    } | {f"{name} return": rounded(mean) for name, mean in group.policies.items()}
 
 
 def _note(groups: Sequence[Group]) -> str:
     counted = [run for group in groups for run in group.counted if run.state == "finished"]
     unevaluated = sum("eval_return" not in run.row for run in counted)
     notes = {
+        "A competitive game's mean is a rating, with random play at 0.": any(
+            group.measure == "rating" for group in groups
+        ),
         "~ is the latest return of runs that are not finished.": any(
             group.is_provisional and group.counted for group in groups
         ),

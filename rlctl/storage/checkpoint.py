@@ -1,20 +1,21 @@
 """The checkpoint file, whose format is in docs/checkpoints.md. Reading one runs no code."""
 
 import hashlib
+import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 import numpy as np
 
 from rlctl.envs.settings import EnvSettings
-from rlctl.envs.spaces import Spaces
-from rlctl.errors import RlctlError, UsageError
+from rlctl.envs.spaces import POLICY_NAME, Spaces
+from rlctl.errors import RlctlError, UsageError, suggestion
 from rlctl.nets.settings import Heads, NetworkSettings
-from rlctl.schema import NonNegative, Plain, Whole
+from rlctl.schema import Finite, NonNegative, Plain, Whole
 from rlctl.storage import trust
 from rlctl.storage.files import write_whole
 from rlctl.storage.upgrades import OLDEST, VERSION, upgrade_checkpoint
@@ -23,13 +24,30 @@ MAGIC = b"rlctl\n"
 DIGEST_BYTES = 32
 ARRAY = 1  # MessagePack extension code
 
+T = TypeVar("T")
 Mode = Literal["greedy", "sample"]
+Resolved = dict[str, int | float | bool]  # the values that took the place of `auto` settings
 
 
 class Seconds(Plain, frozen=True):
     total: NonNegative
     saving: NonNegative
     evaluating: NonNegative
+
+
+class SavedPolicy(Plain, frozen=True):
+    spaces: Spaces
+    heads: Heads
+    resolved: Resolved  # those that differ from policy to policy
+    model: dict[str, np.ndarray]
+
+
+class Snapshot(Plain, frozen=True):
+    """An earlier version of a competitive run's policies, which later ones are rated against."""
+
+    step: Whole
+    rating: Finite
+    models: dict[str, dict[str, np.ndarray]]  # by policy, without the critics
 
 
 class Progress(Plain, frozen=True):
@@ -42,6 +60,7 @@ class Progress(Plain, frozen=True):
     seconds: Seconds
     finished_steps: list[Whole]  # where a callback ended the run, or it was extended from
     ended_early: bool = False  # by a callback, at this very step
+    pool: tuple[Snapshot, ...] = ()
 
 
 class Checkpoint(Plain, frozen=True):
@@ -49,11 +68,9 @@ class Checkpoint(Plain, frozen=True):
     step: Whole
     config: dict[str, Any]
     signature: str
-    spaces: Spaces
-    heads: Heads
-    resolved: dict[str, int | float | bool]  # the values that took the place of `auto` settings
+    policies: Annotated[dict[str, SavedPolicy], msgspec.Meta(min_length=1)]
+    resolved: Resolved  # those of the whole run
     sources: dict[str, str]  # digests of the env's files
-    model: dict[str, np.ndarray]
     mode: Mode  # how the policy should act
     score: float | None  # of the evaluation at this very step
     training: Progress
@@ -63,6 +80,33 @@ class Checkpoint(Plain, frozen=True):
         if sample is None:
             return self.mode
         return "sample" if sample else "greedy"
+
+    def policy_name(self, wanted: str | None) -> str:
+        """The name that a caller asks for. None will do where there is only one."""
+        if wanted is None and len(self.policies) > 1:
+            raise UsageError(
+                f"This run has the policies {' and '.join(self.policies)}. Pick one with "
+                "--policy NAME (in Python, policy=NAME)."
+            )
+        if wanted is not None and wanted not in self.policies:
+            raise UsageError(
+                f"This run has no policy {wanted}. {suggestion(wanted, self.policies)}"
+            )
+        return wanted or next(iter(self.policies))
+
+    def fitted_to(self, found: Sequence[Spaces], whose: str) -> dict[str, SavedPolicy]:
+        """The saved policy for each of an env's. Refuses names or spaces that differ."""
+        fitted = {}
+        for spaces in found:
+            if len(self.policies) > 1 and spaces.policy not in self.policies:
+                raise UsageError(
+                    f"This env has the policy {spaces.policy}, but those in {whose} are "
+                    f"{' and '.join(self.policies)}. Use the same env and env.policies."
+                )
+            saved = own_or_only(self.policies, spaces.policy)
+            saved.spaces.check_same(spaces, whose)
+            fitted[spaces.policy] = saved
+        return fitted
 
 
 class _CommonConfig(msgspec.Struct):
@@ -78,6 +122,11 @@ class _CommonConfig(msgspec.Struct):
 
 class Damaged(RlctlError):
     """The file is not a whole, unaltered checkpoint."""
+
+
+def own_or_only(by_policy: Mapping[str, T], name: str) -> T:
+    """A policy's entry. A run's only policy serves under any name, as agents may be renamed."""
+    return next(iter(by_policy.values())) if len(by_policy) == 1 else by_policy[name]
 
 
 def write(path: Path, checkpoint: Checkpoint) -> None:
@@ -137,20 +186,27 @@ def _check_description(checkpoint: Checkpoint) -> None:
     """Raises unless the parts that every command leans on are well formed."""
     msgspec.msgpack.encode(checkpoint.config)  # plain data, with no arrays
     named = msgspec.convert(checkpoint.config, _CommonConfig).network.code
-    # Trust is asked for the code in the config, so no other part may name any.
-    encoders = (reading.encoder for reading in checkpoint.heads.inputs.values())
-    if any(":" in name and name not in named for name in encoders):
-        raise ValueError("the model names an encoder that the config does not")
-    if checkpoint.heads.inputs.keys() != {leaf.key for leaf in checkpoint.spaces.observations}:
-        raise ValueError("the model's inputs are not the observation's entries")
-    for leaf in (*checkpoint.spaces.observations, *checkpoint.spaces.actions):
-        numeric, nested = np.dtype(leaf.dtype).kind in "biuf", len(leaf.path) == len(leaf.in_tuple)
-        if not (numeric and nested and leaf.low and (not leaf.discrete or min(leaf.choices) > 0)):
-            raise ValueError(f"no such space: {leaf!r}")
+    for name, policy in checkpoint.policies.items():
+        if not re.fullmatch(POLICY_NAME, name):  # an export's file is named after it
+            raise ValueError(f"no policy can be called {name!r}")
+        _check_policy(policy, named)
     row = checkpoint.training.row
     numbers = [row.get("step"), row.get("seconds")]
     if (checkpoint.step or not checkpoint.training.logged) and None in numbers:
         raise ValueError("the last iteration's metrics are missing")
+
+
+def _check_policy(policy: SavedPolicy, named_code: list[str]) -> None:
+    # Trust is asked for the code in the config, so no other part may name any.
+    encoders = (reading.encoder for reading in policy.heads.inputs.values())
+    if any(":" in name and name not in named_code for name in encoders):
+        raise ValueError("the model names an encoder that the config does not")
+    if policy.heads.inputs.keys() != {leaf.key for leaf in policy.spaces.observations}:
+        raise ValueError("the model's inputs are not the observation's entries")
+    for leaf in (*policy.spaces.observations, *policy.spaces.actions):
+        numeric, nested = np.dtype(leaf.dtype).kind in "biuf", len(leaf.path) == len(leaf.in_tuple)
+        if not (numeric and nested and leaf.low and (not leaf.discrete or min(leaf.choices) > 0)):
+            raise ValueError(f"no such space: {leaf!r}")
 
 
 def _pack_array(array: Any) -> msgspec.msgpack.Ext:

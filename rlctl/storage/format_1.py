@@ -18,6 +18,7 @@ Array = np.ndarray
 NO_BOUND = 1e9  # an action's bound counted as none from this size
 NETWORKS = {"actor": "actor", "critic": "critic", "spread": "variance"}
 HEADS = {"policy_head": "actor", "value_head": "critic", "spread_head": "variance"}
+RUNS_STATE = ("iteration", "env_seconds", "update_seconds", "arithmetic")
 EPISODE_FIELDS = ("slot", "number", "score", "length", "terminated", "guided", "cut", "info")
 
 
@@ -38,24 +39,35 @@ def upgrade(data: Data) -> Data:
     continuous = [leaf for leaf in spaces["actions"] if not leaf["discrete"]]
     bounds = [bound for leaf in continuous for bound in leaf["low"] + leaf["high"]]
     zeros = [0.0] * len(heads["stream_weights"])
-    learner = learner | {
+    own_state = {
+        "updates": learner["iteration"],
         "algorithm": _algorithm(learner["algorithm"], data["model"], names, data),
         "collector": {
             "memory": learner["collector"]["memory"],
             "correlated_noise": learner["collector"]["drift"],
-            "envs": _envs(learner["collector"]["envs"], data),
         },
         "episodes": {"recent": recent, "count": count, "longest": longest, "timed_out": timed_out},
         "rewards": {"largest": zeros, "recent": zeros},
     }
-    seconds = dict(zip(("total", "saving", "evaluating"), training["seconds"], strict=True))
-    return data | {
-        "config": config | {"env": _env_settings(config["env"])},
+    learner = {key: learner[key] for key in RUNS_STATE} | {
+        "policies": {"default": own_state},
+        "envs": _envs(learner["collector"]["envs"], data),
+    }
+    resolved = _resolved(config, spaces)
+    for_run = {key: resolved.pop(key) for key in ["algo.horizon"] if key in resolved}
+    policy = {
+        "spaces": spaces,
         "heads": heads
         | {"inputs": inputs, "scaled_actions": all(abs(x) < NO_BOUND for x in bounds)},
-        "resolved": _resolved(config, spaces),
-        "sources": {},
+        "resolved": resolved,
         "model": model | dict(_scaling_arrays(model, spaces)),
+    }
+    seconds = dict(zip(("total", "saving", "evaluating"), training["seconds"], strict=True))
+    return {key: value for key, value in data.items() if key not in policy} | {
+        "config": config | {"env": _env_settings(config["env"])},
+        "policies": {"default": policy},
+        "resolved": for_run,
+        "sources": {},
         "mode": "greedy",
         "training": {
             "learner": learner,

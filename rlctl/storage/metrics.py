@@ -1,5 +1,6 @@
 """metrics.jsonl: one line of strict JSON per iteration."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,39 @@ import msgspec
 from rlctl.storage.files import sync, writing
 
 Row = dict[str, Any]
+POLICIES = "policies/"  # with several policies, each one's figures are under policies/NAME/
+
+
+def score_of(row: Row) -> float | None:
+    """A competitive run's rating. For any other, its evaluation's return or else training's."""
+    score: float | None = row.get("rating", row.get("eval_return", row.get("episode_return")))
+    return score
+
+
+def progress_of(row: Row) -> float | None:
+    """What a learning curve shows: the latest rating, or else training's return."""
+    progress: float | None = row.get("rating", row["episode_return"])
+    return progress
+
+
+def measure_of(row: Row) -> str:
+    """What `score_of` and `progress_of` give for this row."""
+    return "rating" if "rating" in row else "return"
+
+
+def by_policy(figures: Mapping[str, Row]) -> Row:
+    """Each policy's figures, under their keys in a row."""
+    return {
+        f"{POLICIES}{name}/{key}": value
+        for name, own in figures.items()
+        for key, value in own.items()
+    }
+
+
+def of_policies(row: Row, figure: str) -> dict[str, Any]:
+    """One figure of each policy. It is empty for a run with one policy."""
+    parts = (key.split("/", 2) for key in row if key.startswith(POLICIES))
+    return {name: row[f"{POLICIES}{name}/{key}"] for _, name, key in parts if key == figure}
 
 
 class _Line(msgspec.Struct):

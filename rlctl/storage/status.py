@@ -13,7 +13,7 @@ from rlctl.schema import flattened
 from rlctl.storage import lock
 from rlctl.storage.folder import RunFolder
 from rlctl.storage.job import JobFolder, read_yaml
-from rlctl.storage.metrics import Row
+from rlctl.storage.metrics import Row, score_of
 from rlctl.storage.upgrades import upgrade_config
 
 State = Literal["finished", "running", "stopped", "failed", "not started"]
@@ -30,9 +30,7 @@ class Status(NamedTuple):
 
     @property
     def score(self) -> float | None:
-        """The last iteration's evaluation or, without one, its training episodes' return."""
-        score: float | None = self.row.get("eval_return", self.row.get("episode_return"))
-        return score
+        return score_of(self.row)
 
 
 def read_status(path: Path) -> Status:

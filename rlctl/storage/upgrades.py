@@ -16,7 +16,7 @@ OLDEST, VERSION = min(STEPS), max(STEPS) + 1
 
 # The settings added since version 1, by section, with values that mean what runs did without them.
 ADDED_SETTINGS: dict[str, Data] = {
-    "env": {"folder": None, "stagger": False},
+    "env": {"folder": None, "stagger": False, "policies": "auto", "competitive": False},
     "network": {"critic_only": "auto", "central_critic": False},  # saved weights keep their roles
     "eval": {"mode": "greedy"},
 }

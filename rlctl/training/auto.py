@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from rlctl.algos.ppo import PpoSettings
 from rlctl.algos.settings import AlgoSettings, action_breadth
+from rlctl.envs.competition import is_competitive
 from rlctl.envs.findings import Findings
 from rlctl.envs.opening import can_stagger
 from rlctl.envs.spaces import Spaces
@@ -16,7 +17,7 @@ from rlctl.errors import UsageError
 from rlctl.nets.actions import is_bounded
 from rlctl.nets.readings import choose_readings
 from rlctl.nets.settings import Heads, Reading
-from rlctl.storage.checkpoint import Checkpoint
+from rlctl.storage.checkpoint import Checkpoint, Resolved, SavedPolicy
 from rlctl.training.settings import Settings
 
 ROLLOUT_SIZE = 2048  # transitions, for an action with few continuous components
@@ -31,29 +32,19 @@ MINIBATCHES = 16, 32  # in an epoch
 # A stored number is worked out again if a resume changes the setting that it rests on.
 RESTS_ON = {"algo.minibatch": "horizon", "algo.start_sd": "max_sd"}
 
-Resolved = dict[str, int | float]
 
-
-def resolve_numbers(
-    settings: Settings, algo: AlgoSettings, findings: Findings, resumed: Checkpoint | None
-) -> Resolved:
-    """The numbers that take the place of settings, by the settings' keys."""
-    stored = _still_valid(resumed, settings.algo) if resumed else {}
-    resolved: Resolved = {}
-    num_envs, spaces = settings.env.num_envs, findings.spaces
-    if findings.num_envs not in (None, num_envs) or "env.num_envs" in stored:
-        had = int(stored.get("env.num_envs", num_envs))
+def resolve_for_run(settings: Settings, findings: Findings, resumed: Checkpoint | None) -> Resolved:
+    """The values that take the place of the settings which all policies share, by their keys."""
+    choices, algo = _Choices(resumed.resolved if resumed else {}), settings.algo_settings()
+    num_envs = settings.env.num_envs
+    if findings.num_envs not in (None, num_envs) or "env.num_envs" in choices.stored:
+        had = int(choices.stored.get("env.num_envs", num_envs))
         if resumed and findings.num_envs not in (None, had):
             held = f"the simulator holds {findings.num_envs}"
             reason = held if findings.is_simulator else findings.obstacle
             raise UsageError(f"The run has {had} envs, but {reason}.")
-        resolved["env.num_envs"] = num_envs = findings.num_envs or had
-    slots = num_envs * spaces.agents
-
-    def choose(key: str, setting: float | str, by_rule: float) -> float:
-        if isinstance(setting, str):
-            resolved[key] = setting = stored.get(key, by_rule)
-        return setting
+        choices.made["env.num_envs"] = num_envs = findings.num_envs or had
+    slots, choose = num_envs * findings.actions_per_tick, choices.choose  # the slots that act
 
     budget = int(choose("steps", settings.steps, max(LEAST_BUDGET, STEPS_PER_SLOT * slots)))
     is_possible = can_stagger(settings.env, findings)
@@ -63,13 +54,42 @@ def resolve_numbers(
             "env.stagger=true needs single envs with a known time limit, or a batched env that can "
             "reset only some of its envs or has an episode_length_buf."
         )
-    steps = choose("algo.horizon", algo.horizon, horizon(slots, spaces.continuous_size, budget))
+    if findings.agents > 1:
+        must_try = settings.env.competitive == "auto" and not resumed
+        by_trial = must_try and is_competitive(settings.env, findings)
+        choose("env.competitive", settings.env.competitive, by_trial)
+    elif settings.env.competitive is True:
+        raise UsageError("env.competitive=true needs an env with several agents.")
+    continuous_size = max(spaces.continuous_size for spaces in findings.policies)
+    choose("algo.horizon", algo.horizon, horizon(slots, continuous_size, budget))
+    return choices.made
+
+
+def resolve_for_policy(
+    settings: Settings, findings: Findings, spaces: Spaces, stored: Resolved
+) -> Resolved:
+    """The same for one policy's own. `settings` has those of the run in place already."""
+    choices, algo = _Choices(stored), settings.algo_settings()
+    slots = max(1, round(settings.env.num_envs * spaces.agents * findings.acting_share))
+    choose = choices.choose
     choose("algo.gamma", algo.gamma, largest_gamma(algo, spaces.continuous_size))
     if isinstance(algo, PpoSettings):
-        choose("algo.minibatch", algo.minibatch, minibatch(slots, int(steps)))
+        choose("algo.minibatch", algo.minibatch, minibatch(slots, int(algo.horizon)))
         choose("algo.epochs", algo.epochs, epochs(slots))
         choose("algo.start_sd", algo.start_sd, start_sd(spaces.continuous_size, algo.max_sd))
-    return resolved
+    return choices.made
+
+
+class _Choices:
+    def __init__(self, stored: Resolved) -> None:
+        self.stored = stored
+        self.made: Resolved = {}
+
+    def choose(self, key: str, setting: float | str, by_rule: float) -> float:
+        """The setting or, where that is `auto`, the stored value or else the rule's."""
+        if isinstance(setting, str):
+            self.made[key] = setting = self.stored.get(key, by_rule)
+        return setting
 
 
 def horizon(slots: int, continuous_size: int, steps: int) -> int:
@@ -114,11 +134,13 @@ def start_sd(continuous_size: int, max_sd: float) -> float:
     return min(max_sd, max(0.5, 0.8 / math.sqrt(max(continuous_size, 1))))
 
 
-def plain_heads(settings: Settings, spaces: Spaces, weights: Checkpoint | None) -> Heads:
+def plain_heads(
+    settings: Settings, spaces: Spaces, weights: SavedPolicy | None, same_network: bool
+) -> Heads:
     """The network's design before the algorithm adjusts it. Saved weights keep their own."""
     network = settings.network
     streams = tuple(stream.weight for stream in settings.env.all_streams.values())
-    if weights and weights.config["network"] == settings.as_data()["network"]:
+    if weights and same_network:
         old = weights.heads
         return Heads(
             streams,
@@ -148,10 +170,11 @@ def _kept(new: Reading, old: Reading) -> Reading:
     return old if (old.encoder, old.channels_last) == (new.encoder, new.channels_last) else new
 
 
-def _still_valid(resumed: Checkpoint, algo: Mapping[str, object]) -> Resolved:
+def still_valid(saved: SavedPolicy, resumed: Checkpoint, algo: Mapping[str, object]) -> Resolved:
+    """The policy's stored numbers that a resume with these `algo` settings keeps."""
     before = resumed.config["algo"]
     return {
         key: number
-        for key, number in resumed.resolved.items()
+        for key, number in saved.resolved.items()
         if key not in RESTS_ON or before.get(RESTS_ON[key]) == algo.get(RESTS_ON[key])
     }

@@ -1,29 +1,77 @@
-"""Builds a run's model, new or from saved weights, and refuses one that cannot be trained."""
+"""Builds a run's models, new or from saved weights, and refuses one that cannot be trained."""
+
+from typing import NamedTuple
 
 import torch
+from msgspec.structs import replace
 
 from rlctl import imports, machine
+from rlctl.algos.registry import find_algorithm
+from rlctl.algos.settings import AlgoSettings
+from rlctl.envs.findings import Findings
 from rlctl.envs.spaces import Spaces
 from rlctl.errors import UsageError
 from rlctl.nets.layers import SMALLER, initialise
 from rlctl.nets.model import Model
 from rlctl.nets.names import load_arrays, misfit
 from rlctl.nets.settings import Heads
-from rlctl.storage.checkpoint import Checkpoint
+from rlctl.storage.checkpoint import Checkpoint, Resolved, SavedPolicy
+from rlctl.training import auto
+from rlctl.training.roles import network_for
 from rlctl.training.settings import Settings
 
 # A weight, its rate, two gradients, the optimiser's averages and step, and copies for saving.
 BYTES_PER_TRAINED_WEIGHT = 4 * 12
 
 
-def build_model(
-    settings: Settings, spaces: Spaces, heads: Heads, saved: Checkpoint | None
+class Built(NamedTuple):
+    model: Model
+    algo: AlgoSettings  # with numbers in place of `auto`
+    resolved: Resolved  # those numbers, where they are this policy's own
+    slots: int
+    is_new: bool
+
+    @property
+    def rows(self) -> int:
+        """The transitions in a gradient step, where the algorithm has minibatches."""
+        minibatch = int(getattr(self.algo, "minibatch", 0) or 0)
+        return min(minibatch, int(self.algo.horizon) * self.slots)
+
+
+def build_policies(
+    settings: Settings,
+    for_run: Resolved,
+    findings: Findings,
+    weights: Checkpoint | None,
+    resumes: bool,
+) -> list[Built]:
+    """Each policy's model and numbers. `for_run` holds the numbers that they share."""
+    in_effect, built = settings.with_numbers(for_run), []
+    trained = weights.fitted_to(findings.policies, "the checkpoint") if weights else {}
+    same_network = bool(weights and weights.config["network"] == settings.as_data()["network"])
+    for position, spaces in enumerate(findings.policies):
+        saved, stored = trained.get(spaces.policy), {}
+        if weights and saved and resumes:
+            stored = auto.still_valid(saved, weights, settings.algo)
+        resolved = auto.resolve_for_policy(in_effect, findings, spaces, stored)
+        algo = in_effect.with_numbers(resolved).algo_settings()
+        own = replace(in_effect, network=network_for(spaces, findings, settings.network))
+        plain = auto.plain_heads(own, spaces, saved, same_network)
+        heads = find_algorithm(settings.algo_name).heads(algo, spaces, own.network, plain)
+        model = _build_model(settings, settings.seed + (position << 16), spaces, heads, saved)
+        slots = in_effect.env.num_envs * spaces.agents
+        built.append(Built(model, algo, resolved, slots, is_new=saved is None))
+    return built
+
+
+def _build_model(
+    settings: Settings, seed: int, spaces: Spaces, heads: Heads, saved: SavedPolicy | None
 ) -> Model:
     torch.set_num_threads(1)  # the starting weights must not depend on the cores
     for encoder in settings.network.code:  # an import may draw numbers, and happens only once
-        torch.manual_seed(settings.seed)
+        torch.manual_seed(seed)
         imports.load(encoder)
-    torch.manual_seed(settings.seed)
+    torch.manual_seed(seed)
     model = Model(spaces, settings.network, heads)
     learning = [parameter for group in model.networks().values() for parameter in group]
     if len(set(learning)) < len(learning):

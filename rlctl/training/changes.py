@@ -29,6 +29,8 @@ FIXED = (
     "env.stack",
     "env.drop",
     "env.streams",
+    "env.policies",
+    "env.competitive",
     "env.atari_size",
     "env.atari_threads",
 )

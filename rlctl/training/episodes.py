@@ -68,3 +68,14 @@ class EpisodeWindow:
         # The means may be over more episodes than are kept.
         self.means = msgspec.convert(state.get("means", self.means), dict[str, int | float | None])
         self.longest, self.timed_out = longest, timed_out
+
+
+def means_over(windows: Sequence[tuple[EpisodeWindow, int]]) -> dict[str, Any]:
+    """The means over several policies' windows, each weighted by its number of agents."""
+    counted = [(window.means, agents) for window, agents in windows if window.count]
+    total = sum(agents for _, agents in counted)
+    means = {
+        key: sum(own[key] * (agents / total) for own, agents in counted) if counted else None
+        for key in ("episode_return", "episode_length")
+    }
+    return means | {"episodes": sum(window.count for window, _ in windows)}

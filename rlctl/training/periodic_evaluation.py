@@ -1,16 +1,18 @@
 """Evaluation during training. It follows step counts, never the clock, so runs repeat."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
-from rlctl.acting.evaluator import Evaluation, Evaluator
+from rlctl.acting.evaluator import Evaluator
+from rlctl.acting.results import Evaluation
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.making import is_resizable
 from rlctl.envs.surroundings import running_env_code
 from rlctl.reports.intervals import mean_interval
-from rlctl.storage.checkpoint import Mode
+from rlctl.storage.checkpoint import Mode, Progress, Snapshot
+from rlctl.storage.metrics import by_policy
 from rlctl.training.learner import Learner
 
 TRAINING_STEPS_PER_EVALUATED = 20
@@ -25,12 +27,15 @@ def is_clearly_better(result: Evaluation, other: Evaluation) -> bool:
 
 
 class PeriodicEvaluation:
+    counters: ClassVar[tuple[str, ...]] = ("last_step", "steps_spent", "last_cost")
+
     def __init__(self, learner: Learner, cores: int, mode: Mode) -> None:
         """Under `eval.mode=auto`, `mode` stands until the first evaluation."""
         self.learner, self.settings, self.cores = learner, learner.settings.eval, cores
         self.mode = mode if self.settings.mode == "auto" else self.settings.mode
         self.evaluator: Evaluator | None = None
         self.last_step = self.steps_spent = self.last_cost = 0
+        self.pool: list[Snapshot] = []  # of earlier versions, where the game is competitive
 
     def is_due(self) -> bool:
         every, step, total = self.settings.every, self.learner.step, self.learner.settings.budget
@@ -38,7 +43,7 @@ class PeriodicEvaluation:
             return every != 0
         if every != "auto":
             return step // every > self.last_step // every
-        length = self.learner.episodes.means["episode_length"]
+        length = self.learner.episode_means["episode_length"]
         if length is None or step - self.last_step < total / MOST_EVALUATIONS:
             return False
         cost = max(self.last_cost, length * self.settings.episodes)
@@ -58,54 +63,77 @@ class PeriodicEvaluation:
             )
         return min(ratio, learner.envs.evaluation_slowness) if is_small else ratio
 
+    @property
+    def standing(self) -> dict[str, Any]:
+        """The figures that every line of metrics carries over from the last evaluation."""
+        return {}
+
     def evaluate(self) -> list[Evaluation]:
-        """Plays in each mode that may be the better one. It changes nothing that is saved."""
+        """Plays in each mode that may be the better one. `count` takes in the results."""
         learner = self.learner
-        learner.model.use_bfloat16(False)
+        for model in learner.models.values():
+            model.use_bfloat16(False)
         try:
             with learner.lending_env():
                 return self._play()
         finally:
-            learner.model.use_bfloat16(learner.bfloat16)
+            for model in learner.models.values():
+                model.use_bfloat16(learner.bfloat16)
+
+    def _evaluator(self) -> Evaluator:
+        if self.evaluator is None:
+            learner, findings = self.learner, self.learner.findings
+            if findings.is_simulator and findings.arrangement != "alone":
+                findings = replace(findings, instance=None)  # that one is training's
+            env, plan = learner.settings.env, self._plan()
+            self.evaluator = Evaluator(
+                learner.models, env, findings, plan, learner.engine, self.cores
+            )
+        return self.evaluator
+
+    def _plan(self) -> EpisodePlan:
+        return EpisodePlan(self.settings.seed, self.settings.episodes)
 
     def _play(self) -> list[Evaluation]:
-        learner = self.learner
-        plan = EpisodePlan(self.settings.seed, self.settings.episodes)
-        findings = learner.findings
-        if findings.is_simulator and findings.arrangement != "alone":
-            findings = replace(findings, instance=None)  # that one is training's
-        self.evaluator = self.evaluator or Evaluator(
-            learner.model, learner.settings.env, findings, plan, learner.engine, self.cores
-        )
+        evaluator = self._evaluator()
         if self.settings.mode != "auto":
-            return [self.evaluator.run(self.settings.mode)]
-        greedy = self.evaluator.run("greedy")
+            return [evaluator.run(self.settings.mode)]
+        greedy = evaluator.run("greedy")
         # Training episodes are sampled, so they tell for free whether sampling is worth a try.
-        in_training = learner.episodes.means["episode_return"]
+        in_training = self.learner.episode_means["episode_return"]
         if self.mode == "sample" or (in_training is not None and in_training > greedy.mean_return):
-            return [greedy, self.evaluator.run("sample")]
+            return [greedy, evaluator.run("sample")]
         return [greedy]
 
-    def count(self, results: list[Evaluation]) -> dict[str, Any]:
-        """Chooses the mode, books the cost, and returns the figures for the metrics."""
+    def _conclude(self, results: Sequence[Evaluation]) -> Evaluation:
+        """Chooses the mode, and returns the result to report."""
         first, last = results[0], results[-1]
         result = last if is_clearly_better(last, first) else first
-        self.mode, self.last_step = result.mode, self.learner.step
-        self.last_cost = sum(sum(each.lengths) for each in results) * self.learner.spaces.agents
+        self.mode = result.mode
+        return result
+
+    def count(self, results: Sequence[Evaluation]) -> dict[str, Any]:
+        """Draws the conclusions, books the cost, and returns the figures for the metrics."""
+        learner, result = self.learner, self._conclude(results)
+        ticks = sum(sum(each.lengths) for each in results)
+        self.last_step, self.last_cost = learner.step, ticks * learner.findings.actions_per_tick
         self.steps_spent += self.last_cost
-        return {
+        figures = self.standing | {
             "eval_return": result.mean_return,
             "eval_episodes": len(result.returns),
             "eval_seed": result.seed,
-            "eval_sampled": int(result.mode == "sample"),
+            "eval_sampled": int(self.mode == "sample"),
         }
+        if len(learner.policies) == 1:
+            return figures
+        return figures | by_policy({k: {"eval_return": v} for k, v in result.policies.items()})
 
     def state_dict(self) -> dict[str, int]:
-        return {name: getattr(self, name) for name in ("last_step", "steps_spent", "last_cost")}
+        return {name: getattr(self, name) for name in self.counters}
 
-    def load_state_dict(self, state: Mapping[str, int]) -> None:
-        for name in self.state_dict():
-            setattr(self, name, state[name])
+    def restore(self, saved: Progress) -> None:
+        for name in self.counters:
+            setattr(self, name, saved.evaluation[name])
 
     def close(self) -> None:
         if self.evaluator:

@@ -1,18 +1,47 @@
 """Decides which observation entries only the critic sees."""
 
+import dataclasses
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
 from rlctl.envs.findings import Findings
 from rlctl.envs.spaces import Leaf, Role, Spaces
 from rlctl.errors import UsageError, suggestion
 from rlctl.nets.settings import NetworkSettings
+from rlctl.storage.checkpoint import SavedPolicy
 
 CRITICS_NAMES = ("critic", "privileged_state")
 
 
-def with_critic_only(
-    findings: Findings, network: NetworkSettings, trained: Spaces | None
-) -> Spaces:
+def with_roles(
+    findings: Findings, network: NetworkSettings, trained: Mapping[str, SavedPolicy]
+) -> Findings:
     """Adds `network.critic_only` to the env's own roles. Under `auto`, `trained` ones stand."""
-    spaces = findings.spaces
+    policies = []
+    for spaces in findings.policies:
+        saved = trained.get(spaces.policy)
+        own = network_for(spaces, findings, network)
+        policies.append(_with_critic_only(spaces, findings, own, saved.spaces if saved else None))
+    return dataclasses.replace(findings, policies=tuple(policies))
+
+
+def network_for(spaces: Spaces, findings: Findings, network: NetworkSettings) -> NetworkSettings:
+    """The settings without the entries that only other policies observe."""
+
+    def applies(name: str) -> bool:
+        is_anyones = any(each.leaves_named(name) for each in findings.policies)
+        return bool(spaces.leaves_named(name)) or not is_anyones
+
+    encoders = {name: encoder for name, encoder in network.encoders.items() if applies(name)}
+    if network.critic_only == "auto":
+        return replace(network, encoders=encoders)
+    return replace(network, encoders=encoders, critic_only=[*filter(applies, network.critic_only)])
+
+
+def _with_critic_only(
+    spaces: Spaces, findings: Findings, network: NetworkSettings, trained: Spaces | None
+) -> Spaces:
     roles: dict[str, Role] = {leaf.key: leaf.role for leaf in spaces.observations}
     if network.critic_only != "auto":
         hidden = [leaf for name in network.critic_only for leaf in _named(spaces, name)]
@@ -33,8 +62,7 @@ def with_critic_only(
 
 
 def _named(spaces: Spaces, name: str) -> list[Leaf]:
-    """The entry of that name, or all within it."""
-    leaves = [leaf for leaf in spaces.observations if f"{leaf.key}.".startswith(f"{name}.")]
+    leaves = spaces.leaves_named(name)
     if not leaves:
         keys = [leaf.key for leaf in spaces.observations if leaf.path]
         hint = suggestion(name, keys) if keys else "It is a single array."

@@ -11,7 +11,7 @@ from rlctl.envs.factory import Factory
 from rlctl.envs.settings import EnvSettings
 from rlctl.imports import anchored, require
 from rlctl.nets.settings import NetworkSettings
-from rlctl.schema import Count, Plain, Whole, checked
+from rlctl.schema import Count, Plain, Whole, checked, overridden
 
 
 class CheckpointSettings(Plain, frozen=True):
@@ -65,6 +65,10 @@ class Settings(Plain, frozen=True):
         from rlctl.algos.registry import find_algorithm  # imports torch
 
         return checked(self.algo, find_algorithm(self.algo_name).Settings, "algo")
+
+    def with_numbers(self, resolved: Mapping[str, Any]) -> "Settings":
+        """These settings, with what `auto` came to in its place."""
+        return checked(overridden(self.as_data(), resolved), Settings)
 
     def with_factory(self, factory: Factory | None) -> "Settings":
         return replace(self, env=replace(self.env, factory=factory))

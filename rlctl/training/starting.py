@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
 from rlctl.envs.factory import Factory
@@ -70,10 +71,14 @@ def resume(
         stack.enter_context(threadpool_limits(1, "blas"))
         learner = stack.enter_context(closing(_rebuilt(saved, settings, cores, new_task, display)))
         trainer = Trainer(learner, display, cores, saved)
+        edits = describe_edits(saved, settings.env)
+        if new_task or edits:  # the earlier versions were rated at another game
+            saved = replace(saved, training=replace(saved.training, pool=()))
         with restoring(file):
             trainer.restore(saved, not changes.differing(saved, settings, changes.ENV_ARGUMENTS))
         if changes.differing(saved, settings, ("env.max_steps", "env.action_repeat", "env.kwargs")):
-            learner.episodes.forget_time_limit()
+            for policy in learner.policies.values():
+                policy.episodes.forget_time_limit()
         if settings.budget != saved.config["steps"]:
             display.notice(changes.describe_schedules(saved, settings))
 
@@ -86,7 +91,7 @@ def resume(
             lock.close()  # the original is free to go on, or to be forked again
             lock.enter_context(folder.locked())
             display.notice(f"Going on from {file} in a new folder, {folder.path}.")
-        if edits := describe_edits(saved, settings.env):
+        if edits:
             display.notice(edits)
         if (new_task or edits) and folder.best.exists():
             kept = folder.best.replace(folder.best.with_stem(f"best-until-{saved.step}"))
@@ -102,7 +107,8 @@ def _rebuilt(
 ) -> Learner:
     try:
         learner = Learner(settings, cores, saved, resumes=True, notify=display.notice)
-        if learner.spaces.agents != saved.spaces.agents:
+        agents = [policy.spaces.agents for policy in saved.policies.values()]
+        if [spaces.agents for spaces in learner.findings.policies] != agents:
             learner.close()
             raise UsageError("The number of agents cannot change. init_from can keep the weights.")
     except UsageError as error:

@@ -1,10 +1,16 @@
 """The start-up summary, and the notices about an env that come during training."""
 
+from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
+
+from rlctl.envs.competition import sum_to_zero
 from rlctl.envs.spaces import Leaf
 from rlctl.errors import suggestion
+from rlctl.storage.checkpoint import Resolved
 from rlctl.training.learner import Learner
+from rlctl.training.policy_learner import PolicyLearner
 
 MASK_SOURCES = {
     "observation": 'from the observation\'s "action_mask"',
@@ -18,45 +24,34 @@ REPEATS = {
     False: "depend on more than their seeds, so a resume starts new ones and evaluations vary",
     None: "",
 }
+SCORES = {  # of a competitive game, by whether the run evaluates
+    True: "a rating against earlier versions, with random play at 0, since the agents compete",
+    False: "the agents compete, so returns say little, and eval.every=0 leaves no rating",
+}
 LONG_EPISODE = 3000
+DECIDED_GAMES = 14  # unrelated returns of ±1 cancel in all of them once in 16,000 times
 STEPS_BEFORE_DOUBT = 10_000  # a rare reward may need a while to show
 
 
 def summarise(learner: Learner, folder: Path, resumed_at: int | None = None) -> dict[str, str]:
-    settings, spaces, model = learner.settings, learner.spaces, learner.model
-    entries = [
-        f"{_entry(leaf)} ({reader.description}{ROLES[leaf.role]})"
-        for leaf, reader in zip(spaces.observations, model.inputs.readers, strict=True)
-    ]
-    network = settings.network
-    layers = [
-        f"{model.hidden} {network.activation}" if model.hidden else "",
-        f"LSTM {network.memory}" if network.memory else "",
-        "shared by actor and critic" if model.design.shared else "",
-        f"{sum(parameter.numel() for parameter in model.parameters()):,} weights",
-    ]
-    chosen = [f"{key}={_typed(number)}" for key, number in learner.resolved.items()]
-    if "algo.gamma" in learner.resolved:
-        chosen.append("(a short time limit lowers gamma)")
+    settings, findings, policies = learner.settings, learner.findings, learner.policies
     streams = [f"{name} x {each.weight:g}" for name, each in settings.env.all_streams.items()]
     guide = f"{settings.env.heuristic}, in {settings.env.heuristic_chance:.0%} of episodes"
-    is_simulators = spaces.mask and learner.findings.is_simulator
-    masks = "from the simulator" if is_simulators else MASK_SOURCES[spaces.mask]
     summary = {
         "env": f"{settings.env.id}, {learner.envs.description}",
-        "episodes": REPEATS[learner.findings.repeats],
-        "instances": learner.findings.choice,
-        "agents": f"{spaces.agents}, which share the policy {spaces.policy}"
-        if spaces.agents > 1
-        else "",
-        "sees": "; ".join(entries),
-        "left out": ", ".join(spaces.left_out),
-        "does": "; ".join(map(_entry, spaces.actions)),
-        "masks": masks if spaces.branches else "",
+        "episodes": REPEATS[findings.repeats],
+        "instances": findings.choice,
+        "agents": _agents(learner),
+        "score": SCORES[settings.eval.every != 0] if learner.competitive else "",
+    }
+    for name, policy in policies.items():
+        prefix = f"{name} " if len(policies) > 1 else ""
+        summary |= {prefix + key: text for key, text in _described(policy, learner).items()}
+    own = policies[findings.policies[0].policy].resolved if len(policies) == 1 else {}
+    summary |= {
         "rewards": " + ".join(streams) if len(streams) > 1 else "",
         "heuristic": guide if settings.env.heuristic else "",
-        "learns": f"{settings.algo_name}, {', '.join(filter(None, layers))}",
-        "chose": " ".join(chosen),
+        "chose": _chosen(learner.resolved | own),
         "runs on": learner.arithmetic,
         "folder": str(folder),
         "resumes": "" if resumed_at is None else f"from step {resumed_at:,}",
@@ -64,19 +59,78 @@ def summarise(learner: Learner, folder: Path, resumed_at: int | None = None) -> 
     return {name: text for name, text in summary.items() if text}
 
 
+def _agents(learner: Learner) -> str:
+    first, *others = policies = learner.findings.policies
+    count = f"{learner.findings.agents}{' that take turns' if first.takes_turns else ''}"
+    if others:
+        teams = (f"{spaces.policy} ({', '.join(spaces.agent_names)})" for spaces in policies)
+        return f"{count}, with the policies {' and '.join(teams)}"
+    return f"{count}, which share the policy {first.policy}" if first.agents > 1 else ""
+
+
+def _described(policy: PolicyLearner, learner: Learner) -> dict[str, str]:
+    spaces, model, network = policy.spaces, policy.model, learner.settings.network
+    entries = [
+        f"{_entry(leaf)} ({reader.description}{ROLES[leaf.role]})"
+        for leaf, reader in zip(spaces.observations, model.inputs.readers, strict=True)
+    ]
+    layers = [
+        f"{model.hidden} {network.activation}" if model.hidden else "",
+        f"LSTM {network.memory}" if network.memory else "",
+        "shared by actor and critic" if model.design.shared else "",
+        f"{sum(parameter.numel() for parameter in model.parameters()):,} weights",
+    ]
+    is_simulators = spaces.mask and learner.findings.is_simulator
+    masks = "from the simulator" if is_simulators else MASK_SOURCES[spaces.mask]
+    lines = {
+        "sees": "; ".join(entries),
+        "left out": ", ".join(spaces.left_out),
+        "does": "; ".join(map(_entry, spaces.actions)),
+        "masks": masks if spaces.branches else "",
+        "learns": f"{learner.settings.algo_name}, {', '.join(filter(None, layers))}",
+    }
+    return lines | {"chose": _chosen(policy.resolved)} if len(learner.policies) > 1 else lines
+
+
+def _chosen(resolved: Resolved) -> str:
+    chosen = [f"{key}={_typed(number)}" for key, number in resolved.items()]
+    if "algo.gamma" in resolved:
+        chosen.append("(a short time limit lowers gamma)")
+    return " ".join(chosen)
+
+
 def doubts(learner: Learner) -> list[str]:
-    """Notices of episodes that never end, and of reward streams that no `info` has held."""
+    """Notices of endless episodes, of streams that no `info` has held, and of a missed contest."""
     if learner.step < min(STEPS_BEFORE_DOUBT, learner.settings.budget):
         return []
     envs, notices = learner.envs, []
-    if not learner.episodes.count and learner.step > LONG_EPISODE * envs.buffers.slots:
+    windows = [policy.episodes for policy in learner.policies.values()]
+    ticks = learner.step / (envs.buffers.num_envs * learner.findings.actions_per_tick)
+    if not any(window.count for window in windows) and ticks > LONG_EPISODE:
         notices.append("No episode has ended yet. If none can, set a time limit: env.max_steps=500")
     for name, reported in zip(envs.streams[1:], envs.buffers.reported.tolist(), strict=True):
         if not reported:
-            known = {key for episode in learner.episodes.recent for key in episode.info}
+            known = {key for each in windows for episode in each.recent for key in episode.info}
             hint = suggestion(name, known) if known else "Check its spelling."
             notices.append(f"env.streams.{name} has not been in the env's info so far. {hint}")
+    if not learner.competitive and "env.competitive" in learner.resolved and _is_zero_sum(learner):
+        notices.append(
+            "The agents' returns cancel out, which random games did not show. For a score that "
+            "means something, train with env.competitive=true."
+        )
     return notices
+
+
+def _is_zero_sum(learner: Learner) -> bool:
+    """Whether enough recent games were decided, and the returns of each of them sum to zero."""
+    games = defaultdict(list)
+    for policy in learner.policies.values():
+        for episode in policy.episodes.recent:
+            games[learner.envs.index_of(episode)].append(episode.score)
+    decided = [
+        each for each in games.values() if len(each) == learner.findings.agents and any(each)
+    ]
+    return len(decided) >= DECIDED_GAMES and sum_to_zero(np.array(decided))
 
 
 def _entry(leaf: Leaf) -> str:

@@ -7,7 +7,6 @@ from pathlib import Path
 from time import perf_counter
 from typing import NamedTuple
 
-import msgspec
 import numpy as np
 from msgspec.structs import astuple
 
@@ -16,17 +15,17 @@ from rlctl.envs.factory import is_importable
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.surroundings import running_env_code
 from rlctl.errors import RlctlError
-from rlctl.nets.names import named_tensors, to_arrays
 from rlctl.reports.display import Display
-from rlctl.schema import NonNegative, Whole
 from rlctl.storage import trust
 from rlctl.storage.checkpoint import Checkpoint, Progress, Seconds
 from rlctl.storage.env_files import source_digests
 from rlctl.storage.folder import RunFolder
-from rlctl.storage.metrics import Row
+from rlctl.storage.metrics import Row, score_of
 from rlctl.storage.upgrades import VERSION
-from rlctl.training.learner import Diverged, Learner
+from rlctl.training.learner import Learner
 from rlctl.training.periodic_evaluation import PeriodicEvaluation
+from rlctl.training.periodic_rating import PeriodicRating
+from rlctl.training.policy_learner import Diverged
 from rlctl.training.run_files import RunFiles
 from rlctl.training.signals import Signals
 from rlctl.training.summary import doubts, summarise
@@ -42,9 +41,7 @@ class Result(NamedTuple):
 
     @property
     def score(self) -> float | None:
-        """The final evaluation's return or, without one, that of the last training episodes."""
-        score: float | None = self.row.get("eval_return", self.row.get("episode_return"))
-        return score
+        return score_of(self.row)
 
 
 class Trainer:
@@ -56,7 +53,8 @@ class Trainer:
         self.config = self.settings.as_data()
         self.signature = trust.sign(self.config)
         self.sources = source_digests(self.settings.env)
-        self.evaluation = PeriodicEvaluation(learner, cores, weights.mode if weights else "greedy")
+        kind = PeriodicRating if learner.competitive else PeriodicEvaluation
+        self.evaluation = kind(learner, cores, weights.mode if weights else "greedy")
         self.signals = Signals()
         self.finished_steps: list[int] = []
         self.ended_early = False
@@ -71,10 +69,7 @@ class Trainer:
     def restore(self, saved: Checkpoint, same_task: bool) -> None:
         learner, state = self.learner, saved.training
         inexact = learner.load_state_dict(saved.step, state.learner, same_task)
-        # The learner takes these as they come, and a crafted one would fail only later.
-        msgspec.convert([learner.iteration, learner.episodes.count], list[Whole])
-        msgspec.convert([learner.collector.env_seconds, learner.update_seconds], list[NonNegative])
-        self.evaluation.load_state_dict(state.evaluation)
+        self.evaluation.restore(state)
         self.row, self.logged = state.row, state.logged
         self.seconds, self.save_seconds, self.eval_seconds = astuple(state.seconds)
         self.resumed_at, self.finished_steps = saved.step, list(state.finished_steps)
@@ -112,7 +107,7 @@ class Trainer:
         with running_env_code(self.settings.env), self.signals.interruptible():
             learner.collect()
         self.whole = False
-        figures = learner.learn()
+        figures = learner.learn() | self.evaluation.standing
         self.row = {"step": learner.step, "iteration": learner.iteration, "seconds": 0} | figures
         self.logged, self.whole = False, True
 
@@ -124,7 +119,7 @@ class Trainer:
         self.seconds = perf_counter() - self.started
         self.row |= {
             "seconds": self.seconds,
-            "env_seconds": learner.collector.env_seconds,
+            "env_seconds": learner.env_seconds,
             "update_seconds": learner.update_seconds,
             "eval_seconds": self.eval_seconds,
             "save_seconds": self.save_seconds,
@@ -134,7 +129,7 @@ class Trainer:
         self.display.update(self.row)
         for notice in (*learner.envs.notices, *doubts(learner)):
             self._say_once(notice)
-        if files.is_best(self.row.get("eval_return")):
+        if files.is_best(self._evaluated_score):
             self._save(files.save_best)
         if learner.step >= self.settings.budget or files.save_is_due(learner.step, self.seconds):
             self._save(files.save)
@@ -146,7 +141,7 @@ class Trainer:
         self.seconds = perf_counter() - self.started
         self.finished_steps.append(self.learner.step)
         self.ended_early = True
-        if files.is_best(self.row.get("eval_return")):
+        if files.is_best(self._evaluated_score):
             self._save(files.save_best)
         self._save(files.save)
         files.folder.mark_finished(self.learner.step)
@@ -170,6 +165,11 @@ class Trainer:
                 f"Evaluation cuts episodes at {EVALUATION_CAP:,} steps. "
                 "env.max_steps sets another limit."
             )
+
+    @property
+    def _evaluated_score(self) -> float | None:
+        """The score of an evaluation at this very step, if there was one."""
+        return score_of(self.row) if "eval_return" in self.row else None
 
     def _save(self, write: Callable[[Checkpoint], None]) -> None:
         started = perf_counter()
@@ -195,13 +195,11 @@ class Trainer:
             step=learner.step,
             config=self.config,
             signature=self.signature,
-            spaces=learner.spaces,
-            heads=learner.model.design,
+            policies={name: policy.as_saved() for name, policy in learner.policies.items()},
             resolved=learner.resolved,
             sources=self.sources,
-            model=to_arrays(named_tensors(learner.model)),
             mode=self.evaluation.mode,
-            score=self.row.get("eval_return"),
+            score=self._evaluated_score,
             training=Progress(
                 learner=learner.state_dict(),
                 evaluation=self.evaluation.state_dict(),
@@ -210,6 +208,7 @@ class Trainer:
                 seconds=Seconds(self.seconds, self.save_seconds, self.eval_seconds),
                 finished_steps=self.finished_steps,
                 ended_early=self.ended_early,
+                pool=tuple(self.evaluation.pool),
             ),
         )
 

@@ -9,7 +9,7 @@ from rlctl.algos.rollout import acted
 from rlctl.errors import UsageError
 from rlctl.imports import load_module
 from rlctl.nets.distributions import Action
-from tests.support import ROOT, TESTS, make_learner, metrics, run_cli, train
+from tests.support import ROOT, TESTS, make_learner, metrics, only_policy, run_cli, train
 
 TASKS = f"env={TESTS}/algos/tasks.py"
 ONE = np.ones(1, np.float32)
@@ -65,7 +65,7 @@ def test_a_minibatch_that_does_not_divide_uses_every_transition(memory):
         *(f"{TASKS}:Constant", "env.kwargs.length=1", "env.num_envs=3", "algo.horizon=11"),
         *("algo.minibatch=8", "algo.sequence=4", "algo.epochs=1", f"network.memory={memory}"),
     )
-    ppo, used = learner.algorithm, set()
+    ppo, used = only_policy(learner).algorithm, set()
     take_steps = ppo.take_gradient_steps
     note_rows = ppo.minibatches.capture(
         Uncaptured(), lambda batch: used.update(batch.rows.tolist())
@@ -73,7 +73,7 @@ def test_a_minibatch_that_does_not_divide_uses_every_transition(memory):
     ppo.take_gradient_steps = lambda starts: (note_rows(starts), take_steps(starts))
     iterate(learner, 2)  # in the second, all advantages are equal
     assert used == set(range(33))
-    assert all(parameter.isfinite().all() for parameter in learner.model.parameters())
+    assert all(parameter.isfinite().all() for parameter in only_policy(learner).model.parameters())
 
 
 def test_an_update_starts_from_the_policy_as_it_acted():
@@ -83,13 +83,13 @@ def test_an_update_starts_from_the_policy_as_it_acted():
     )
     iterate(learner, 3)
     learner.collect()
-    rollout, minibatches = learner.rollout, learner.algorithm.minibatches
+    rollout, minibatches = only_policy(learner).rollout, only_policy(learner).algorithm.minibatches
 
     def compare(batch):
-        output = batch.forward(learner.model)
+        output = batch.forward(only_policy(learner).model)
         log_probs = output.policy.log_prob_parts(batch.actions)
         torch.testing.assert_close(log_probs, batch.take(rollout.log_probs), atol=1e-4, rtol=0)
-        raw = learner.model.popart.to_raw(output.values)
+        raw = only_policy(learner).model.popart.to_raw(output.values)
         torch.testing.assert_close(raw, batch.take(rollout.values), atol=1e-4, rtol=0)
 
     assert rollout.memory[0].abs().max() > 0.01
@@ -100,18 +100,20 @@ def test_an_update_starts_from_the_policy_as_it_acted():
 def test_the_first_rollout_is_learnt_from_though_it_sets_the_normaliser(algo):
     learner = make_learner(f"{TASKS}:Aim", f"algo={algo}", "env.kwargs.offset=1000")
     learner.collect()
-    rollout, update = learner.rollout, learner.algorithm.first_update
+    rollout, update = only_policy(learner).rollout, only_policy(learner).algorithm.first_update
 
     def check_then_update(generator):
-        assert learner.model.inputs.readers[0].scale.mean.item() == pytest.approx(1000, abs=1)
-        policy, _ = learner.model.policy([acted(rollout.observations[0])], None, None)
+        assert only_policy(learner).model.inputs.readers[0].scale.mean.item() == pytest.approx(
+            1000, abs=1
+        )
+        policy, _ = only_policy(learner).model.policy([acted(rollout.observations[0])], None, None)
         log_probs = policy.log_prob_parts(Action(*map(acted, rollout.action)))
         torch.testing.assert_close(log_probs, acted(rollout.log_probs))
         update(generator)
 
-    learner.algorithm.first_update = check_then_update
+    only_policy(learner).algorithm.first_update = check_then_update
     assert "value_loss" in learner.learn()
-    assert learner.model.inputs.readers[0].scale.count == learner.step
+    assert only_policy(learner).model.inputs.readers[0].scale.count == learner.step
 
 
 @pytest.mark.parametrize("algo", ["ppo", "ppo_cma", "actor_critic"])
@@ -131,18 +133,20 @@ def test_any_scale_of_reward_or_observation_learns_as_well(algo):
 def test_the_actor_improves_when_q_is_exact():
     learner = make_learner(f"{TASKS}:Bandit", "algo=actor_critic", "algo.entropy=0", "algo.lr=0.01")
     iterate(learner, 2)
-    model, scale = learner.model, learner.model.popart
+    model, scale = only_policy(learner).model, only_policy(learner).model.popart
     for _ in range(100):
         with torch.no_grad():
             model.value_head.weight.zero_()
             model.value_head.bias.copy_(scale.to_standard(torch.tensor([0.0, 1.0])))
         iterate(learner, 1)
         # With Q exact, the value that the advantages start from is the chance of the paying arm.
-        paid = learner.rollout.action.discrete[..., 0] == 1
-        chance = learner.rollout.log_probs[..., 0].exp()
+        paid = only_policy(learner).rollout.action.discrete[..., 0] == 1
+        chance = only_policy(learner).rollout.log_probs[..., 0].exp()
         expected = chance.where(paid, 1 - chance)
-        torch.testing.assert_close(learner.rollout.values[..., 0], expected, atol=1e-4, rtol=0)
-    assert learner.episodes.means["episode_return"] > 0.75
+        torch.testing.assert_close(
+            only_policy(learner).rollout.values[..., 0], expected, atol=1e-4, rtol=0
+        )
+    assert only_policy(learner).episodes.means["episode_return"] > 0.75
 
 
 class TestPpoCma:
@@ -156,7 +160,7 @@ class TestPpoCma:
     def test_each_loss_moves_only_its_own_network(self, stage, network):
         learner = self.learner()
         iterate(learner, 2)
-        cma, groups = learner.algorithm, learner.model.networks()
+        cma, groups = only_policy(learner).algorithm, only_policy(learner).model.networks()
         before = {name: [p.detach().clone() for p in group] for name, group in groups.items()}
         getattr(cma, stage)(cma.minibatches.valid_starts())
         moved = {name for name in groups if not all(map(torch.equal, groups[name], before[name]))}
@@ -165,14 +169,16 @@ class TestPpoCma:
     def test_the_variance_is_fitted_around_the_old_mean(self):
         learner = self.learner("algo.lr=0.01", "algo.epochs=300", "algo.start_sd=0.2")
         learner.collect()
-        rollout = learner.rollout
+        rollout = only_policy(learner).rollout
         # Only actions at exactly 0.5 are good. Around the new mean, their spread would be 0.
         good = (torch.arange(rollout.slots) % 2).float()
         rollout.observations[0].zero_()
         rollout.action.continuous[:] = 0.5 * good[:, None]
         rollout.reward[:], rollout.terminated[:] = good[:, None], True
-        learner.algorithm.update(np.random.default_rng(0))
-        policy, _ = learner.model.policy([acted(rollout.observations[0])[:1]], None, None)
+        only_policy(learner).algorithm.update(np.random.default_rng(0))
+        policy, _ = only_policy(learner).model.policy(
+            [acted(rollout.observations[0])[:1]], None, None
+        )
         assert policy.log_sd.exp().item() == pytest.approx(0.5, abs=0.05)
         assert policy.mean.item() > 0.2
 
@@ -182,10 +188,12 @@ class TestPpoCma:
             "algo.start_mean=-1", "algo.start_sd=0.5", f"algo.pretrain_steps={pretraining}"
         )
         learner.collect()
-        learner.statistics.update()
+        only_policy(learner).statistics.update()
         if pretraining:
             learner.learn()
-        policy, _ = learner.model.policy([acted(learner.rollout.observations[0])], None, None)
+        policy, _ = only_policy(learner).model.policy(
+            [acted(only_policy(learner).rollout.observations[0])], None, None
+        )
         assert (policy.mean + 0.5).abs().max() < slack  # Pendulum's bounds are -2 and 2
         assert (policy.log_sd.exp() - 0.25).abs().max() < slack
 

@@ -90,7 +90,8 @@ def test_a_run_from_a_gpu_that_is_absent_still_evaluates(trained):
 
 def test_misshapen_weights_get_one_message(trained):
     saved = checkpoint.read(trained(CARTPOLE) / "checkpoints/best.ckpt")
-    checkpoint.write(Path("odd.ckpt"), replace(saved, model={}))
+    policies = {name: replace(policy, model={}) for name, policy in saved.policies.items()}
+    checkpoint.write(Path("odd.ckpt"), replace(saved, policies=policies))
     with pytest.raises(RlctlError, match=r"odd\.ckpt cannot be restored"):
         rlctl.load("odd.ckpt")
 

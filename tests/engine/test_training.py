@@ -18,6 +18,7 @@ from tests.support import (
     Notices,
     make_learner,
     metrics,
+    only_policy,
     resume,
     same_weights,
     train,
@@ -89,7 +90,7 @@ def test_large_minibatches_agree_with_eager_and_across_threads(case):
 
 def test_the_default_cases_estimate_advantages_more_than_once():
     with closing(make_learner(*CASES["ppo at its defaults"], *SMALL)) as learner:
-        assert learner.algorithm.estimates > 1
+        assert only_policy(learner).algorithm.estimates > 1
 
 
 @pytest.mark.parametrize("case", ["continuous ppo at its defaults", "ppo_cma", "actor_critic"])

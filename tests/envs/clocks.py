@@ -7,7 +7,7 @@ good, and the episode is truncated when the time reaches `limit`.
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
-from pettingzoo import ParallelEnv
+from pettingzoo import AECEnv, ParallelEnv
 
 from rlctl.envs.simulator import Simulator, Step
 
@@ -58,6 +58,31 @@ class SharedClock(ParallelEnv):
         if outcome[2] or outcome[3]:
             self.agents = []
         return self.for_all(outcome)
+
+
+class PassedClock(AECEnv):
+    """Two agents hold one clock in turn, and both are paid for each step."""
+
+    observation_space, action_space = SharedClock.observation_space, SharedClock.action_space
+
+    def __init__(self, limit):
+        self.clock, self.possible_agents = Clock(limit), ["holder_0", "holder_1"]
+
+    def observe(self, agent):
+        return self.face
+
+    def show(self, face, *outcome):
+        self.face, self.agent_selection = face, self.agents[face["time"] % 2]
+        self.rewards, self.terminations, self.truncations, self.infos = (
+            dict.fromkeys(self.agents, value) for value in outcome
+        )
+
+    def reset(self, seed=None, options=None):
+        self.agents = list(self.possible_agents)
+        self.show(self.clock.reset(seed=seed)[0], 0, False, False, {})
+
+    def step(self, action):
+        self.show(*self.clock.step(action))
 
 
 class Clocks(Simulator):

@@ -13,6 +13,7 @@ from tests.support import metrics, train
 
 TINY = Path(__file__).with_name("tiny.py")
 AWKWARD = TINY.with_name("awkward.py")
+GAMES = TINY.with_name("games.py")
 SMALL = ("env.num_envs=8", "algo.horizon=32", "network.hidden=[32]", "algo.lr_width=null")
 QUICK = (*SMALL, "algo.lr=1e-2", "algo.minibatch=128", "algo.epochs=4", "algo.entropy=0.01")
 EVALUATED = ("eval.every=1e9", "eval.episodes=100")
@@ -24,6 +25,10 @@ def tiny(name, **kwargs):
 
 def awkward(name, **kwargs):
     return f"env={AWKWARD}:{name}", *tiny(name, **kwargs)[1:]
+
+
+def game(name, **kwargs):
+    return f"env={GAMES}:{name}", *tiny(name, **kwargs)[1:]
 
 
 def quick(env, *overrides, steps=5000, display=None):

@@ -141,7 +141,7 @@ class ThreeLives(gymnasium.Env):
 def test_three_lives_of_seven_points_are_one_game_of_21():
     env, finished = ThreeLives(), []
     instance = SimpleNamespace(env=env, reset=env.reset, attributes=None)
-    findings = Findings(describe(Discrete(1), Discrete(1), 1, []), "alone", instance=instance)
+    findings = Findings((describe(Discrete(1), Discrete(1), 1, []),), "alone", instance=instance)
     settings = env_settings("env=pong", "env.num_envs=1")
     with closing(SingleEnvs(settings, findings, EpisodePlan(0), cores=1)) as envs:
         envs.begin()

@@ -17,7 +17,7 @@ from rlctl.errors import RlctlError, UsageError
 from tests.envs import lookalikes
 from tests.envs.lookalikes import Baselines, NumpyVector, RslRl, Timer, Vmas
 from tests.envs.shortcuts import EVALUATED, QUICK, quick
-from tests.support import Notices, make_learner, metrics
+from tests.support import Notices, make_learner, metrics, only_policy
 
 SMALL = {"env.num_envs": 8, "algo.horizon": 32, "network.hidden": [32], "algo.lr": 1e-2}
 SMALL |= {"algo.minibatch": 128, "algo.epochs": 4}
@@ -90,7 +90,10 @@ def test_real_vmas_trains_with_its_time_limit_told_from_a_true_end(kwargs):
     with closing(make_learner(*env, *QUICK)) as learner:
         learner.collect()
         figures = learner.learn()
-        assert learner.rollout.slots == 24 and learner.rollout.truncated[5].all()
+        assert (
+            only_policy(learner).rollout.slots == 24
+            and only_policy(learner).rollout.truncated[5].all()
+        )
     assert figures["episode_length"] == 5 and "info/pos_rew" in figures
 
 

@@ -40,6 +40,10 @@ BACKENDS = {
     "single": Backend(f"env={CLOCKS}:Clock env.workers=0", "2 envs"),
     "workers": Backend(f"env={CLOCKS}:Clock env.workers=1", "2 envs, with 1 worker"),
     "pettingzoo": Backend(f"env={CLOCKS}:SharedClock env.workers=0", "2 envs", slots=4),
+    "turns": Backend(f"env={CLOCKS}:PassedClock env.workers=0", "2 envs", slots=4),
+    "turns with workers": Backend(
+        f"env={CLOCKS}:PassedClock env.workers=1", "2 envs, with 1 worker", slots=4
+    ),
     "same-step simulator": Backend(f"env={CLOCKS}:Clocks", "2 envs in Clocks"),
     "next-step simulator": Backend(
         f"env={CLOCKS}:Clocks env.kwargs.resets_within_step=false", "2 envs in Clocks"
@@ -122,7 +126,7 @@ def test_the_buffers_have_a_row_for_each_slot_and_begin_with_first_observations(
         assert [(each.dtype, each.shape) for each in buffers.actions] == [("int64", (slots,))]
         for flag in (getattr(buffers, name) for name in FLAGS):
             assert (flag.dtype, flag.shape) == (bool, (slots,))
-        assert buffers.observations[0].reshape(slots, -1).any(axis=1).all()
+        assert buffers.observations[0].reshape(slots, -1).any(axis=1)[buffers.valid].all()
         assert buffers.first.all() and (buffers.valid != buffers.waiting).all()
         assert not (buffers.terminated.any() or buffers.truncated.any() or buffers.reward.any())
 
@@ -162,7 +166,8 @@ def test_a_time_limit_shows_the_observation_that_the_episode_would_have_gone_on_
     with backend.opened(more_time=5) as envs:
         whole = play(envs, backend.lasting, backend.limit)[-1]
     assert cut.truncated.all() and not whole.truncated.any()
-    np.testing.assert_equal(cut.final_observations, whole.observations)
+    for final, going_on in zip(cut.final_observations, whole.observations, strict=True):
+        np.testing.assert_equal(final[whole.valid], going_on[whole.valid])
 
 
 def test_the_seed_decides_the_steps_and_starting_over_repeats_them(backend):

@@ -13,7 +13,7 @@ import rlctl
 from rlctl.envs.arrays import on_host
 from tests.envs import shortcuts
 from tests.envs.shortcuts import quick, step
-from tests.support import Notices, make_learner, metrics, resume, same_weights
+from tests.support import Notices, make_learner, metrics, only_policy, resume, same_weights
 
 LOOKALIKES = Path(__file__).with_name("lookalikes.py")
 CONVENTIONS = {
@@ -113,7 +113,7 @@ def test_the_transitions_and_returns_are_those_worked_by_hand(convention, device
 def test_a_time_limit_bootstraps_from_the_right_value(convention, valued):
     settings = ("env.num_envs=40", "env.workers=0", "algo.horizon=6", "algo.start_sd=1e-6")
     with closing(make_learner(*named(convention), *settings, "algo.gamma=0.5")) as learner:
-        model, rollout = learner.model, learner.rollout
+        model, rollout = only_policy(learner).model, only_policy(learner).rollout
         with torch.no_grad():
             model.value_head.weight.normal_(generator=torch.Generator().manual_seed(0))
             model.popart.sd.fill_(1)

@@ -5,7 +5,7 @@ import pytest
 from rlctl import evaluate
 from rlctl.training.summary import summarise
 from tests.envs.shortcuts import EVALUATED, QUICK, SMALL, TINY, learnt, opened, quick, step, tiny
-from tests.support import Notices, make_learner, metrics, resume, same_weights, train
+from tests.support import Notices, make_learner, metrics, only_policy, resume, same_weights, train
 
 
 @pytest.mark.parametrize("feature", ["network.memory=16", "env.stack=6"])
@@ -35,7 +35,9 @@ def test_each_stream_has_its_own_discount_and_value():
     for _ in range(15):
         learner.collect()
         learner.learn()
-    assert learner.rollout.values.mean((0, 1)).tolist() == pytest.approx([2, 5], rel=0.15)
+    assert only_policy(learner).rollout.values.mean((0, 1)).tolist() == pytest.approx(
+        [2, 5], rel=0.15
+    )
 
 
 @pytest.mark.parametrize("name", ["bonus", "bonsu"])

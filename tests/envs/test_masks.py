@@ -12,7 +12,7 @@ from rlctl.errors import RlctlError
 from rlctl.storage import checkpoint
 from rlctl.storage.folder import find_checkpoint
 from tests.envs.shortcuts import EVALUATED, learnt, quick, tiny
-from tests.support import metrics, resume
+from tests.support import metrics, only_policy, resume
 
 
 @pytest.mark.parametrize("by", ["info", "observation", "method"])
@@ -28,7 +28,7 @@ def test_without_its_mask_the_same_env_is_not_solved():
 def test_illegal_actions_with_far_higher_logits_are_never_taken(tmp_path):
     run = quick(tiny("Needle", actions=3000, moving=False), "env.num_envs=2", steps=128)
     file, saved = find_checkpoint(run, False, print)
-    saved.model["actor/head/bias"] = np.float32([0] * 3 + [1e4] * 2997)
+    only_policy(saved).model["actor/head/bias"] = np.float32([0] * 3 + [1e4] * 2997)
     checkpoint.write(file, saved)
 
     for options in ({}, {"sample": True}, {"video": tmp_path / "needle.gif"}):

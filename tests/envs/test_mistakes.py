@@ -7,7 +7,7 @@ from rlctl.envs.probe import probe
 from rlctl.errors import RlctlError, UsageError
 from rlctl.storage import checkpoint
 from tests.envs.shortcuts import TINY, env_settings, quick, tiny
-from tests.support import metrics, same_weights
+from tests.support import metrics, only_policy, same_weights
 
 
 def test_reused_arrays_lists_and_odd_numbers_train_as_clean_values_do():
@@ -24,8 +24,7 @@ def test_reused_arrays_lists_and_odd_numbers_train_as_clean_values_do():
         (tiny("OldReset"), r"old Gym API.*reset\(seed=None"),
         (tiny("OldStep"), "old Gym API.*terminated, truncated"),
         (tiny("Misshapen"), r"obs the shape \(1,\), but its observation_space says \(3,\)"),
-        (tiny("turn_based"), "turn-based.*parallel_env"),
-        (tiny("Relay", unlike=True), "for a2, action is one of 4.*Pad them"),
+        ((*tiny("turn_based"), "env.action_repeat=2"), "turn-based.*env.action_repeat"),
         (["env=builtins:dict"], "not a Gymnasium or PettingZoo env"),
     ],
 )
@@ -48,7 +47,9 @@ def test_a_bad_number_stops_the_run_naming_env_step_and_field(fault, message, tm
         quick(tiny("Faulty", fault=fault), "env.streams.bonus={}")
     saved = [checkpoint.read(file) for file in tmp_path.glob("*/checkpoints/*.ckpt")]
     assert max(each.step for each in saved) == 256
-    assert all(np.isfinite(array).all() for each in saved for array in each.model.values())
+    assert all(
+        np.isfinite(array).all() for each in saved for array in only_policy(each).model.values()
+    )
 
 
 def test_a_heuristic_that_gives_no_action_is_named():

@@ -9,7 +9,7 @@ from rlctl.errors import RlctlError, UsageError
 from tests.cli.commands import rlctl as command
 from tests.envs.awkward import Fussy, types_in
 from tests.envs.shortcuts import AWKWARD, EVALUATED, SMALL, awkward, learnt, quick
-from tests.support import metrics, train
+from tests.support import metrics, only_policy, train
 from tests.training.tiny import newest
 
 BRIEF = (*SMALL, "steps=600", "engine=eager")
@@ -145,7 +145,7 @@ def test_an_envs_own_argument_parser_sees_no_arguments():
 def test_lists_become_the_tuples_that_wrappers_and_envs_ask_for():
     resized = "env.wrappers=[{_target_: ResizeObservation, shape: [8, 6]}]"
     run = train(*awkward("Corner", side=20), resized, *BRIEF)
-    assert newest(run).spaces.observations[0].shape == (8, 6, 3)
+    assert only_policy(newest(run)).spaces.observations[0].shape == (8, 6, 3)
     assert learnt(awkward("Sized", size="[2,3]"), steps=2500) == 6
 
 

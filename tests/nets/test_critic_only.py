@@ -9,7 +9,7 @@ import pytest
 import rlctl
 from rlctl.errors import UsageError
 from tests.envs.shortcuts import EVALUATED, QUICK, quick
-from tests.support import make_learner, metrics, resume, same_weights, train
+from tests.support import make_learner, metrics, only_policy, resume, same_weights, train
 from tests.training.tiny import stopped
 
 FILE = Path(__file__).with_name("privileged.py")
@@ -19,7 +19,9 @@ CENTRAL = (SHARED, "network.central_critic=true")
 
 def hidden(*overrides):
     with closing(make_learner(*overrides)) as learner:
-        return [leaf.key for leaf in learner.spaces.observations if leaf.role == "critic"]
+        return [
+            leaf.key for leaf in only_policy(learner).spaces.observations if leaf.role == "critic"
+        ]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from rlctl.storage import checkpoint
 from rlctl.storage.folder import RunFolder
 from tests.cli.commands import rlctl
 from tests.envs.shortcuts import tiny
-from tests.support import TESTS, resume, same_weights, train, weights
+from tests.support import TESTS, only_policy, resume, same_weights, train, weights
 from tests.training.tiny import SMALL, differences, stopped
 
 
@@ -17,7 +17,7 @@ def using(encoder):
 
 
 def first_and_last(run):
-    return checkpoint.read(RunFolder(run).steps()[0]).model, weights(run)
+    return only_policy(checkpoint.read(RunFolder(run).steps()[0])).model, weights(run)
 
 
 def of_shape(arrays, *shape):

@@ -15,7 +15,7 @@ from rlctl.schema import flattened
 from rlctl.storage import checkpoint
 from rlctl.storage.checkpoint import Damaged
 from rlctl.training import auto
-from tests.support import resume, train
+from tests.support import only_policy, resume, train
 from tests.training.tiny import SMALL, differences, newest, stopped
 
 FILE = Path("crafted.ckpt")
@@ -44,8 +44,9 @@ def packed(dtype, shape, content):
 
 def test_the_file_is_as_documented(data):
     assert data["version"] == 2
-    for name, array in checkpoint.read(FILE).model.items():
-        assert data["model"][name] == packed(array.dtype.str, array.shape, array.tobytes())
+    for name, array in only_policy(checkpoint.read(FILE)).model.items():
+        stored = data["policies"]["default"]["model"][name]
+        assert stored == packed(array.dtype.str, array.shape, array.tobytes())
 
 
 def test_any_changed_byte_or_length_is_noticed(data):
@@ -74,17 +75,19 @@ def test_a_checkpoint_that_lacks_a_newer_setting_is_upgraded(data):
 
 def test_the_file_names_its_values_and_holds_no_raw_buffer(data):
     saved = checkpoint.read(FILE)
-    assert saved.model["actor/layer1/weight"].shape == (4, 8)
+    assert only_policy(saved).model["actor/layer1/weight"].shape == (4, 8)
     learner = saved.training.learner
-    assert learner["algorithm"]["optimisers"]["mean/actor/layer1/weight"].shape == (4, 8)
-    assert learner["collector"]["envs"]["shown"]["obs"].shape == (2, 4)
+    assert learner["policies"]["default"]["algorithm"]["optimisers"][
+        "mean/actor/layer1/weight"
+    ].shape == (4, 8)
+    assert learner["envs"]["shown"]["obs"].shape == (2, 4)
     assert not any(isinstance(value, bytes) for value in flattened(learner).values())
 
 
 def test_a_resumed_run_keeps_what_auto_came_to_when_a_rule_changes(monkeypatch):
     overrides = ("env=Pendulum-v1", "steps=6000", "engine=eager", "algo.epochs=1")
     unbroken, run = train(*overrides), stopped(*overrides, after=1)
-    assert newest(run).resolved == {
+    assert newest(run).resolved | only_policy(newest(run)).resolved == {
         "algo.horizon": 128,
         "algo.gamma": 0.993,
         "algo.minibatch": 256,
@@ -96,12 +99,17 @@ def test_a_resumed_run_keeps_what_auto_came_to_when_a_rule_changes(monkeypatch):
     monkeypatch.setattr(auto, "largest_gamma", lambda *_: 0.5)
     monkeypatch.setattr(auto, "start_sd", lambda *_: 0.1)
     assert differences(resume(run), unbroken) == []
-    assert newest(resume(run, "steps=6200", "algo.horizon=4")).resolved["algo.minibatch"] == 64
+    assert (
+        only_policy(newest(resume(run, "steps=6200", "algo.horizon=4"))).resolved["algo.minibatch"]
+        == 64
+    )
 
 
 def test_nan_is_never_written(data):
     saved, before = checkpoint.read(FILE), FILE.read_bytes()
-    saved.training.learner["collector"]["correlated_noise"] = np.array([np.nan])
+    saved.training.learner["policies"]["default"]["collector"]["correlated_noise"] = np.array(
+        [np.nan]
+    )
     with pytest.raises(RlctlError, match="NaN"):
         checkpoint.write(FILE, saved)
     assert FILE.read_bytes() == before
@@ -115,13 +123,14 @@ def test_crafted_contents_run_nothing(data):
     payload = pickle.dumps(Payload())
     arrays = [("|O", [1], bytes(8)), ("<U2", [1], bytes(8)), ("<f4", [2**40], b"")]
     arrays.append(("<f4", [1], np.float32("nan").tobytes()))
-    models = [data | {"model": {"w": packed(*array)}} for array in arrays]
+    weight = ("policies", "default", "model", "log_sd")
+    models = [spoilt(data, weight, packed(*array)) for array in arrays]
     for body in (
         payload,
         b"\x81\xa1a" * 100_000,
         [],
         {},
-        data | {"model": {"w": Ext(9, payload)}},
+        spoilt(data, weight, Ext(9, payload)),
         *models,
     ):
         with pytest.raises(Damaged):

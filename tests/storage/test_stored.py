@@ -17,7 +17,7 @@ from rlctl.storage import checkpoint, upgrades
 from rlctl.storage.folder import RunFolder
 from tests.cli.commands import report
 from tests.cli.commands import rlctl as command
-from tests.support import Notices, metrics, resume, train
+from tests.support import Notices, metrics, only_policy, resume, train
 from tests.training.tiny import newest
 
 STORED = Path(__file__).with_name("stored")
@@ -59,7 +59,7 @@ def test_a_stored_run_resumes_in_mid_episode_as_its_own_version_went_on(folder, 
     """The next iteration's losses rest on the weights, the optimisers and the running episodes."""
     run, notices, expected = as_owner(folder, name), Notices(), RECORDS[folder, name]["next_row"]
     history, saved = (run / "metrics.jsonl").read_bytes(), newest(run)
-    assert any(saved.training.learner["collector"]["envs"]["actions"].values())
+    assert any(saved.training.learner["envs"]["actions"].values())
     if name == "own_encoder":  # then, lr_width took the outputs of an nn.Linear for its inputs
         fan_ins = Model.fan_ins
         monkeypatch.setattr(
@@ -85,8 +85,12 @@ def test_a_stored_run_starts_a_new_one(folder, name):
     typed = [each for each in typed if not each.endswith("={}")]
     new = train(*typed, f"algo={saved.config['algo']['name']}", f"init_from={run}", "steps=1")
     start = checkpoint.read(RunFolder(new).steps()[0])
-    assert start.heads == saved.heads
-    assert all(np.array_equal(start.model[k], saved.model[k]) for k in saved.model if k != "gammas")
+    assert only_policy(start).heads == only_policy(saved).heads
+    assert all(
+        np.array_equal(only_policy(start).model[k], only_policy(saved).model[k])
+        for k in only_policy(saved).model
+        if k != "gammas"
+    )
 
 
 @pytest.mark.parametrize("folder", FORMATS)

@@ -10,7 +10,7 @@ from rlctl.errors import RlctlError, UsageError
 from rlctl.schema import overridden
 from rlctl.storage import trust
 from rlctl.storage.folder import RunFolder
-from tests.support import resume, train
+from tests.support import only_policy, resume, train
 from tests.training.tiny import ENVS, SMALL, WALK, newest, rewrite, stopped
 
 PLAIN = (*SMALL, "engine=eager")
@@ -69,8 +69,10 @@ def test_an_encoder_slipped_into_the_model_does_not_run():
     run = stopped(*PLAIN)
     saved = newest(run)
     file = RunFolder(run).steps()[saved.step]
-    slipped = replace(saved.heads.inputs[""], encoder="slipped.py:encoder")
-    rewrite(file, heads=replace(saved.heads, inputs={"": slipped}))
+    policy = only_policy(saved)
+    slipped = replace(policy.heads.inputs[""], encoder="slipped.py:encoder")
+    heads = replace(policy.heads, inputs={"": slipped})
+    rewrite(file, policies={"default": replace(policy, heads=heads)})
     for command in (resume, evaluate, rlctl.load):
         with pytest.raises(RlctlError, match="encoder that the config does not"):
             command(file)

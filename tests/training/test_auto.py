@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support import ROOT, TESTS, make_learner
+from tests.support import ROOT, TESTS, make_learner, only_policy
 
 TABLE = re.findall(
     r"^\| (\d[\d, |]+) \| (true|false) \|$", (ROOT / "docs/batched-envs.md").read_text(), re.M
@@ -19,6 +19,7 @@ def test_the_manuals_table_holds(row):
     slots, *expected = map(int, numbers.replace(",", "").split("|"))
     env = f"env={TESTS}/envs/lookalikes.py:RslRl"
     with closing(make_learner(env, f"env.num_envs={slots}", "engine=eager")) as learner:
-        assert [learner.resolved[key] for key in KEYS] == expected
+        resolved = learner.resolved | only_policy(learner).resolved
+        assert [resolved[key] for key in KEYS] == expected
         assert learner.settings.steps == expected[0]
         assert learner.envs.plan.staggers == (staggers == "true")

@@ -10,7 +10,7 @@ from rlctl.errors import UsageError
 from rlctl.schema import flattened
 from rlctl.storage import checkpoint
 from rlctl.storage.folder import RunFolder
-from tests.support import Notices, metrics, resume, same_weights, train, weights
+from tests.support import Notices, metrics, only_policy, resume, same_weights, train, weights
 from tests.training.tiny import ENVS, SMALL, WALK, contents, differences, newest, stopped
 
 # A new value for the settings that are not numbers or switches.
@@ -155,9 +155,14 @@ def test_init_from_starts_a_new_run_from_the_weights_and_the_normaliser():
     run = stopped(*WALK, f"init_from={source}", "seed=1", "env.num_envs=3", after=1)
     start = checkpoint.read(RunFolder(run).steps()[0])
     learned = {name: array for name, array in weights(source).items() if name != "gammas"}
-    assert all(np.array_equal(start.model[name], array) for name, array in learned.items())
+    assert all(
+        np.array_equal(only_policy(start).model[name], array) for name, array in learned.items()
+    )
     assert not any(
-        array.any() for array in start.training.learner["algorithm"]["optimisers"].values()
+        array.any()
+        for array in start.training.learner["policies"]["default"]["algorithm"][
+            "optimisers"
+        ].values()
     )
     assert metrics(run)[0]["step"] == 24
     shutil.rmtree(source)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from rlctl import evaluate, export
-from rlctl.acting.evaluator import Evaluation
+from rlctl.acting.results import Evaluation
 from rlctl.config import presets
 from rlctl.envs.backends import single
 from rlctl.errors import UsageError
@@ -67,7 +67,7 @@ def test_a_run_resumed_in_a_new_process_equals_the_unbroken_one():
     for name, run in halves.items():
         saved = newest(run)
         assert saved.step < saved.config["steps"], name
-        logs = saved.training.learner["collector"]["envs"]["actions"]
+        logs = saved.training.learner["envs"]["actions"]
         assert all(logs.values()), f"{name}: not mid-episode"
     command = [sys.executable, "-c", RESUME_ALL, *halves.values()]
     output = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(ROOT)})
@@ -97,7 +97,7 @@ def test_an_endless_episode_leaves_a_bounded_log_and_is_not_replayed(monkeypatch
     monkeypatch.setattr(single, "LONGEST_REPLAY", 10)
     monkeypatch.setattr(single, "LONGEST_ANCHOR_GAP", 0)
     run, display = stopped(*WALK, "env.kwargs.length=-1"), Notices()
-    assert len(newest(run).training.learner["collector"]["envs"]["actions"]["action"]) <= 10
+    assert len(newest(run).training.learner["envs"]["actions"]["action"]) <= 10
     resume(run, display=display)
     assert "too long to replay" in display.messages[0]
     assert metrics(run)[-1]["episode_return"] is None

@@ -64,7 +64,8 @@ def differences(first, second):
 
     def state(run):
         saved = newest(run)
-        parts = {"model": saved.model, "training": msgspec.structs.asdict(saved.training)}
+        models = {name: policy.model for name, policy in saved.policies.items()}
+        parts = {"models": models, "training": msgspec.structs.asdict(saved.training)}
         return {
             key: msgspec.msgpack.encode(value, enc_hook=np.ndarray.tobytes)
             for key, value in flattened(parts | {"metrics": metrics(run)}).items()

@@ -9,7 +9,7 @@ from gymnasium.wrappers import TimeLimit
 from rlctl import imports
 from rlctl.envs.attributes import Changes
 from rlctl.envs.backends.agent import Agent, mask_method
-from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.buffers import BatchBuffers
 from rlctl.envs.episode_plan import EVALUATION_CAP, SEEDS, EpisodePlan
 from rlctl.envs.instance import Instance
 from rlctl.envs.making import family_of
@@ -37,16 +37,19 @@ class Adapter(ABC):
         instance: Instance,
         settings: EnvSettings,
         plan: EpisodePlan,
-        buffers: StepBuffers,
+        buffers: BatchBuffers,
         env_index: int,
         reply: list[Episode | Anchor],
     ) -> None:
         self.instance, self.plan, self.buffers, self.env_index = instance, plan, buffers, env_index
         self.reply = reply
         self.training = plan.episodes is None
-        slots = range(env_index * buffers.spaces.agents, (env_index + 1) * buffers.spaces.agents)
         streams = list(settings.all_streams)
-        self.agents = [Agent(buffers, slot, streams, reply, self.training) for slot in slots]
+        self.agents = [
+            Agent(own, policy, env_index * own.spaces.agents + place, streams, reply, self.training)
+            for policy, own in enumerate(buffers.policies.values())
+            for place in range(own.spaces.agents)
+        ]
         self.family = family_of(settings)
         repeats = 1 if self.family.repeats_actions else settings.repeats
         self.repeats = tuple(range(repeats))  # quicker to loop over than a range
@@ -77,7 +80,7 @@ class Adapter(ABC):
             return
         self.limit, self.capped = self._limit_of(number)
         for agent in self.agents:
-            self.buffers.valid[agent.slot] = False
+            agent.leave()
             agent.heuristic = self.heuristic if seed < self.heuristic_seeds else None
         if self.training and tick >= self.next_anchor:
             self._reset_with_anchor(seed, tick, number)
@@ -136,7 +139,7 @@ class GymnasiumAdapter(Adapter):
 
     def reset(self, seed: int) -> None:
         first = self.instance.reset(seed)
-        if self.buffers.spaces.mask == "method":
+        if self.agents[0].mask_source == "method":
             self.agents[0].ask_mask = mask_method(self.env)
         self.env_step = self.env.step
         if type(self.env) is TimeLimit and self.env.spec:  # we count steps anyway: skip its call
@@ -179,4 +182,4 @@ class LivesAdapter(GymnasiumAdapter):
         lives, playing = self.family.lives(self.env), not self.over
         super().step()
         if playing and self.family.lives(self.env) < lives:
-            self.buffers.terminated[self.agents[0].slot] = True
+            self.agents[0].buffers.terminated[self.agents[0].slot] = True

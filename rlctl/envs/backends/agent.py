@@ -1,6 +1,6 @@
 """Writes one agent's observations and rewards to its slot, and reads its actions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -26,13 +26,17 @@ class Agent:
     def __init__(
         self,
         buffers: StepBuffers,
+        policy: int,
         slot: int,
         streams: list[str],
         finished: list[Any],
         training: bool = False,
     ) -> None:
         self.buffers, self.spaces, self.slot = buffers, buffers.spaces, slot
-        self.finished, self.training = finished, training
+        self.policy, self.finished, self.training = policy, finished, training
+        names = self.spaces.agent_names
+        self.name = names[slot % len(names)] if names else ""
+        self.observation: Any = None  # the latest, as the env gave it
         self.view, self.mask_source = View(buffers, slot), self.spaces.mask
         self.info_streams = list(enumerate(streams))[1:]
         self.heuristic: Callable[[Any], Any] | None = None
@@ -41,6 +45,7 @@ class Agent:
         # Memoryviews take a Python number several times faster than arrays do.
         self._reward, self._score = buffers.reward[slot].data, buffers.score.data
         self._reported = buffers.reported.data
+        self._valid, self._waiting = buffers.valid.data, buffers.waiting.data
         only, *others = self.spaces.actions
         self._read_action: Callable[[], Any]
         if others or only.path:
@@ -51,12 +56,31 @@ class Agent:
             self._read_action = buffers.actions[0][slot, ...].copy
 
     def reset(self, observation: Any, info: Any) -> None:
-        buffers, slot = self.buffers, self.slot
-        buffers.first[slot] = buffers.valid[slot] = True
-        buffers.guided[slot] = self.heuristic is not None
-        self.score, self.length = 0.0, 0
-        self._score[slot] = 0.0  # type: ignore[call-overload]
+        self._begin(0.0)
+        self._valid[self.slot] = True
         self.write_observation(observation, info, first=True)
+
+    def join(self, score: float) -> None:
+        """Begins an episode by waiting. No action has earned the `score` that it starts with."""
+        self._begin(score)
+        self.wait()
+
+    def _begin(self, score: float) -> None:
+        buffers, slot = self.buffers, self.slot
+        buffers.first[slot], buffers.guided[slot] = True, self.heuristic is not None
+        self.score, self.length = score, 0
+        self._score[slot] = score  # type: ignore[call-overload]
+
+    def wait(self) -> None:
+        self._valid[self.slot], self._waiting[self.slot] = False, True
+
+    def leave(self) -> None:
+        """Makes its row padding."""
+        self._valid[self.slot] = self._waiting[self.slot] = False
+
+    def take_turn(self, observation: Any, info: Any) -> None:
+        self._valid[self.slot], self._waiting[self.slot] = True, False
+        self.write_observation(observation, info, first=not self.length)
 
     def action(self) -> Any:
         self.length += 1
@@ -79,6 +103,7 @@ class Agent:
     ) -> None:
         if info is None:
             raise EnvMistake("info is None, where it must be a dict, if only {}")
+        self.observation = observation
         self.view.write_observation(observation, first)
         if self.mask_source:
             source = observation if self.mask_source == "observation" else info
@@ -87,7 +112,7 @@ class Agent:
         elif MASK_KEY in info and self.spaces.branches and info[MASK_KEY] is not None:
             raise EnvMistake(f'info["{MASK_KEY}"] comes too late to be used: give one on reset too')
         if self.heuristic and not final:
-            self._advise(self.heuristic, observation)
+            self.ask(self.heuristic, "env.heuristic", self.buffers.advice)
 
     def write_ending(self, observation: Any, info: Any) -> None:
         """Shows what follows a true end if that is sound, and else leaves the last observation.
@@ -103,11 +128,12 @@ class Agent:
         for row, kept in zip(rows, before, strict=True):
             row[...] = kept
 
-    def _advise(self, heuristic: Callable[[Any], Any], observation: Any) -> None:
-        advice, choices = heuristic(observation), []
-        name = f"env.heuristic ({getattr(heuristic, '__name__', heuristic)})"
+    def ask(self, function: Callable[[Any], Any], role: str, arrays: Sequence[Array]) -> None:
+        """Writes the action that a user's function gives for the latest observation."""
+        advice, choices = function(self.observation), []
+        name = f"{role} ({getattr(function, '__name__', function)})"
         try:
-            for leaf, array in zip(self.spaces.actions, self.buffers.advice, strict=True):
+            for leaf, array in zip(self.spaces.actions, arrays, strict=True):
                 value = np.asarray_chkfinite(leaf.pick(advice), float).reshape(leaf.size)
                 choices += _choices(leaf, value) if leaf.discrete else []
                 array[self.slot] = value.clip(leaf.low, leaf.high).reshape(leaf.shape)
@@ -118,16 +144,15 @@ class Agent:
 
     def end_episode(self, info: Any, *, terminated: bool, cut: bool = False) -> None:
         buffers, slot = self.buffers, self.slot
-        buffers.valid[slot] = False
+        self.leave()
         buffers.terminated[slot], buffers.truncated[slot] = bool(terminated), not terminated
         if cut and self.training:
             return  # a staggered first episode, whose return is only a part of one
         numbers = dict(info_numbers(info)) if info else {}
         number = int(buffers.episode[slot // self.spaces.agents])
         guided = self.heuristic is not None
-        self.finished.append(
-            Episode(slot, number, self.score, self.length, bool(terminated), guided, cut, numbers)
-        )
+        ending = (bool(terminated), guided, cut, self.policy, numbers)
+        self.finished.append(Episode(slot, number, self.score, self.length, *ending))
 
 
 def _choices(leaf: Leaf, value: Array) -> list[int]:

@@ -8,11 +8,11 @@ from time import monotonic, perf_counter
 
 from rlctl.envs.backends.adapters import Anchor
 from rlctl.envs.backends.guard import Objection, TrainersGuard
-from rlctl.envs.backends.history import History, shown
+from rlctl.envs.backends.history import History
 from rlctl.envs.backends.processes import EnvProcesses
 from rlctl.envs.backends.sync import Command, Job, Reply
 from rlctl.envs.backends.worker_count import Estimate
-from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.buffers import BatchBuffers
 from rlctl.envs.findings import Profile
 from rlctl.envs.surroundings import own_global_generators, save_global_generators
 from rlctl.errors import RlctlError
@@ -43,7 +43,7 @@ class GuardedProcesses(EnvProcesses):
         self.objection = ""  # why the workers have gone
         self.loss: str | None = None  # what could not be restored when they went
         self._guard: TrainersGuard | None = None
-        self._before = StepBuffers(buffers.spaces, buffers.num_envs, buffers.reward.shape[1])
+        self._before = BatchBuffers(buffers.spaces, buffers.num_envs, buffers.streams)
         super().__init__(job, buffers, shares, cores, profile=profile)
         self._resume_generators = save_global_generators()
 
@@ -126,15 +126,17 @@ class GuardedProcesses(EnvProcesses):
             )
         history.anchors |= replay.anchors
         history.go_to(history.tick)
-        for actions, before in zip(buffers.actions, self._before.actions, strict=True):
-            actions[:] = before
+        for name, actions in buffers.actions.items():
+            actions[:] = self._before.actions[name]
 
     @contextmanager
     def _keeping_own_rows(self) -> Iterator[None]:
         """Lets the block overwrite what this process's envs have written."""
         buffers = self.buffers
-        arrays = [*shown(buffers).values(), *buffers.advice, buffers.guided, buffers.began]
-        arrays += [buffers.reward, buffers.terminated, buffers.truncated, buffers.first]
+        arrays = [*buffers.shown().values(), buffers.began]
+        for own in buffers.policies.values():
+            arrays += [*own.advice, own.guided, own.waiting]
+            arrays += [own.reward, own.terminated, own.truncated, own.first]
         rows = [each[: len(each) // buffers.num_envs * self.lent.start] for each in arrays]
         kept, reported = [each.copy() for each in rows], buffers.reported.copy()
         yield

@@ -14,24 +14,26 @@ from rlctl.envs.backends.adapters import Anchor
 from rlctl.envs.backends.guard import Objection
 from rlctl.envs.backends.processes import EnvProcesses
 from rlctl.envs.backends.sync import Reply
-from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.buffers import BatchBuffers
 from rlctl.envs.protocol import Episode, State
-from rlctl.envs.spaces import MASK_KEY, Array
+from rlctl.envs.spaces import Array
+
+Logs = dict[str, list[Array]]  # each array of actions, at the latest ticks
 
 
 class History:
-    def __init__(self, buffers: StepBuffers, longest_replay: int) -> None:
+    def __init__(self, buffers: BatchBuffers, longest_replay: int) -> None:
         self.buffers, self.longest_replay = buffers, longest_replay
         self.tick = 0
-        self.logs: list[list[Array]] = [[] for _ in buffers.actions]  # of the latest ticks
+        self.logs: Logs = {name: [] for name in buffers.actions}
         self.anchors: dict[int, Anchor] = {}  # of the envs that have attributes to follow
 
     def go_to(self, tick: int) -> None:
         self.tick = self.buffers.tick[0] = tick
 
     def log_actions(self) -> None:
-        for position, actions in enumerate(self.buffers.actions):
-            self.logs[position].append(actions.copy())
+        for name, actions in self.buffers.actions.items():
+            self.logs[name].append(actions.copy())
 
     def take_in(self, replies: Reply) -> list[Episode]:
         """Keeps the anchors among the replies, and returns the episodes."""
@@ -45,26 +47,25 @@ class History:
 
     def begin(self, processes: EnvProcesses) -> None:
         """Starts the episodes that the buffers name."""
-        self.logs, self.anchors = [[] for _ in self.logs], {}
+        self.logs, self.anchors = {name: [] for name in self.logs}, {}
         self.take_in(processes.run("begin"))
 
     def trim(self, most_ticks: int) -> None:
         """Forgets the actions that no replay needs, and any beyond the limit."""
         ticks = [int(self.buffers.began.min()), *(each.tick for each in self.anchors.values())]
         needed = min(self.tick - min(ticks), most_ticks)
-        for log in self.logs:
+        for log in self.logs.values():
             del log[: max(0, len(log) - needed)]
 
-    def state_at(self, buffers: StepBuffers, tick: int) -> State:
+    def state_at(self, buffers: BatchBuffers, tick: int) -> State:
         """What restores the envs to that tick, at which their buffers were as these are."""
-        names = (leaf.name("action") for leaf in buffers.spaces.actions)
-        logs = (log[: len(log) - (self.tick - tick)] for log in self.logs)
+        later = self.tick - tick
         return {
             "tick": tick,
             "began": buffers.began.copy(),
             "anchors": sorted(self.anchors.values(), key=lambda anchor: anchor.env_index),
-            "actions": dict(zip(names, logs, strict=True)),
-            "shown": {name: array.copy() for name, array in shown(buffers).items()},
+            "actions": {name: log[: len(log) - later] for name, log in self.logs.items()},
+            "shown": {name: array.copy() for name, array in buffers.shown().items()},
             "streams_reported": buffers.reported.copy(),
         }
 
@@ -74,7 +75,7 @@ class History:
         Attributes are restored only for the `same_task`: they could undo a new setting.
         """
         buffers = self.buffers
-        logs = [state["actions"][leaf.name("action")] for leaf in buffers.spaces.actions]
+        logs = {name: state["actions"][name] for name in buffers.actions}
         anchors = msgspec.convert(state["anchors"], list[Anchor], from_attributes=True)
         next_episodes, tick = np.asarray(state["shown"]["episode"]) + 1, int(state["tick"])
         attributes = {each.env_index: each.changes for each in anchors if each.changes is not None}
@@ -103,7 +104,7 @@ class History:
 
     def _go_to_anchors(self, state: State, anchors: list[Anchor]) -> None:
         buffers = self.buffers
-        for name, array in shown(buffers).items():
+        for name, array in buffers.shown().items():
             array[:] = state["shown"][name]  # a replay leaves the rows of absent agents as they are
         buffers.began[:], buffers.reported[:] = state["began"], state["streams_reported"]
         for anchor in anchors:
@@ -113,30 +114,23 @@ class History:
     def _replay(
         self,
         processes: EnvProcesses,
-        logs: list[list[Array]],
+        logs: Logs,
         tick: int,
         target: Mapping[str, Array],
     ) -> str | None:
         """Replays each env from the tick at which it `began`. Returns why not, if that fails."""
         self.go_to(int(self.buffers.began.min()))
         self.anchors = {}
-        if tick - self.tick > len(logs[0]):
+        if tick - self.tick > min(map(len, logs.values())):
             return f"an episode is over {self.longest_replay:,} steps long, too long to replay"
         self.take_in(processes.run("replay"))
         while self.tick < tick:
-            for array, log in zip(self.buffers.actions, logs, strict=True):
-                array[:] = log[self.tick - tick]
+            for name, array in self.buffers.actions.items():
+                array[:] = logs[name][self.tick - tick]
             self.go_to(self.tick + 1)
             self.take_in(processes.run("replay"))
-        self.logs = [list(log) for log in logs]
-        for name, array in shown(self.buffers).items():
+        self.logs = {name: list(log) for name, log in logs.items()}
+        for name, array in self.buffers.shown().items():
             if not np.array_equal(array.astype(target[name].dtype), target[name]):
                 return "the env did not repeat its episodes from their seeds and actions"
         return None
-
-
-def shown(buffers: StepBuffers) -> dict[str, Array]:
-    """What a replay must arrive at."""
-    names = (leaf.name("obs") for leaf in buffers.spaces.observations)
-    others = {"valid": buffers.valid, "score": buffers.score, "episode": buffers.episode}
-    return dict(zip(names, buffers.observations, strict=True)) | {MASK_KEY: buffers.mask} | others

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, suppress
 
 from rlctl.envs.backends.sync import Command, Job, Reply, SyncEnvs
 from rlctl.envs.backends.workers import Worker, close_workers
-from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.buffers import BatchBuffers
 from rlctl.envs.findings import Profile
 from rlctl.envs.instance import Instance
 
@@ -19,7 +19,7 @@ class EnvProcesses:
     def __init__(
         self,
         job: Job,
-        buffers: StepBuffers,
+        buffers: BatchBuffers,
         shares: Sequence[range],
         cores: int = 1,
         borrowed: Instance | None = None,
@@ -50,7 +50,8 @@ class EnvProcesses:
         return self.receive(command)
 
     def send(self, command: Command) -> None:
-        self.buffers.events.fill(0)
+        for buffers in self.buffers.policies.values():
+            buffers.events.fill(0)
         for worker in self.workers:
             worker.send(command)
 

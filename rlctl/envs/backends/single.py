@@ -13,7 +13,7 @@ from rlctl.envs.backends.processes import EnvProcesses
 from rlctl.envs.backends.sync import Job, SyncEnvs
 from rlctl.envs.backends.worker_count import Estimate
 from rlctl.envs.backends.workers import shared_memory
-from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.buffers import BatchBuffers
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.findings import Findings
 from rlctl.envs.making import family_of
@@ -35,7 +35,7 @@ class SingleEnvs(EnvBatch):
         self.notices: list[str] = []  # of workers that were given up in mid-run
         estimate, self._why_no_workers = worker_count.choose(settings, findings, plan, cores)
         streams = list(settings.all_streams)
-        new_buffers = partial(StepBuffers, findings.spaces, settings.num_envs, len(streams))
+        new_buffers = partial(BatchBuffers, findings.policies, settings.num_envs, len(streams))
         is_shared = len(self._shares(estimate)) > 1 or self._may_get_workers
         try:
             self._buffers = new_buffers(shared_memory if is_shared else bytearray)
@@ -48,7 +48,7 @@ class SingleEnvs(EnvBatch):
         self._family, self._steps_taken = family_of(settings), 0
         self._processes, self._guarded = self._new_processes(estimate)
         self._is_new = True
-        super().__init__({findings.spaces.policy: self._buffers}, streams, self._describe())
+        super().__init__(self._buffers.policies, self._buffers.block, streams, self._describe())
         self.takes_advice = settings.heuristic is not None
 
     def _shares(self, estimate: Estimate) -> list[range]:
@@ -81,7 +81,6 @@ class SingleEnvs(EnvBatch):
         return bool(self.plan.episodes) and self._why_no_workers == worker_count.TOO_SHORT
 
     def _reconsider_workers(self) -> None:
-        self._steps_taken += self._history.tick
         estimate, self._why_no_workers = worker_count.choose(
             self.settings, self.findings, self.plan, self.cores, self._steps_taken
         )
@@ -127,7 +126,8 @@ class SingleEnvs(EnvBatch):
             )
             self._settle()
         self.check()
-        self._family.clip_rewards(self._buffers.reward)
+        for buffers in self.policies.values():
+            self._family.clip_rewards(buffers.reward)
         return self._history.take_in(replies) if replies else []
 
     def _settle(self) -> None:
@@ -141,7 +141,14 @@ class SingleEnvs(EnvBatch):
     def first_env(self) -> Any:
         return self.local_envs.adapters[0].env
 
-    def start_over(self) -> None:
+    def start_over(self, *, as_new: bool = True) -> None:
+        self._steps_taken += self._history.tick
+        if as_new:
+            self._renew()
+        self._buffers.block.fill(0)
+        self._history.go_to(0)
+
+    def _renew(self) -> None:
         if self._may_get_workers:
             self._reconsider_workers()
         self._settle()
@@ -150,8 +157,6 @@ class SingleEnvs(EnvBatch):
             self._processes.run({env_index: {} for env_index in range(self._buffers.num_envs)})
         elif not self._is_new:
             self._processes.run("remake")
-        self._buffers.block.fill(0)
-        self._history.go_to(0)
 
     def shares_an_env_with(self, other: "SingleEnvs") -> bool:
         ours, theirs = (

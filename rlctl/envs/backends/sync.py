@@ -7,11 +7,11 @@ from typing import Any, Literal
 
 from rlctl.envs.attributes import Changes
 from rlctl.envs.backends.adapters import Adapter, Anchor, GymnasiumAdapter, LivesAdapter
-from rlctl.envs.backends.pettingzoo import PettingZooAdapter
-from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.backends.pettingzoo import ParallelAdapter, TurnAdapter
+from rlctl.envs.buffers import BatchBuffers
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.instance import Instance
-from rlctl.envs.making import env_module, family_of, is_pettingzoo
+from rlctl.envs.making import env_module, family_of, is_pettingzoo, takes_turns
 from rlctl.envs.protocol import Episode
 from rlctl.envs.rewinding import Shared
 from rlctl.envs.settings import EnvSettings
@@ -40,7 +40,7 @@ class Job:
 
 class SyncEnvs:
     def __init__(
-        self, job: Job, buffers: StepBuffers, env_indices: range, borrowed: Instance | None = None
+        self, job: Job, buffers: BatchBuffers, env_indices: range, borrowed: Instance | None = None
     ) -> None:
         """A `borrowed` instance serves as the first env, and is left open."""
         settings, plan = job.settings, job.plan
@@ -113,5 +113,5 @@ def _further_instance(job: Job, env_index: int) -> Instance:
 
 def _adapter_for(env: Any, settings: EnvSettings) -> type[Adapter]:
     if is_pettingzoo(env):
-        return PettingZooAdapter
+        return TurnAdapter if takes_turns(env) else ParallelAdapter
     return LivesAdapter if family_of(settings).has_lives else GymnasiumAdapter

@@ -47,7 +47,7 @@ def choose(
         return Estimate(), "its envs share something that each one's close frees"
     if not is_importable(settings.id):
         return Estimate(), "it has no name to import, and may use the calling program's objects"
-    steps = steps_taken or _expected_steps(plan, profile, num_envs, findings.spaces.agents)
+    steps = steps_taken or _expected_steps(plan, profile, num_envs, findings.actions_per_tick)
     if steps_taken:
         loading_seconds = profile.loading_seconds + num_envs / 2 * profile.making_seconds
         profile = replace(profile, making_seconds=0, loading_seconds=loading_seconds)
@@ -73,11 +73,11 @@ def best_estimate(profile: Profile, num_envs: int, steps: float, most_workers: i
     return best
 
 
-def _expected_steps(plan: EpisodePlan, profile: Profile, num_envs: int, agents: int) -> float:
+def _expected_steps(plan: EpisodePlan, profile: Profile, num_envs: int, actions: int) -> float:
     """How often all envs will be stepped. An evaluation's episodes may take half their limit."""
     if plan.episodes:
         return math.ceil(plan.episodes / num_envs) * (profile.time_limit or USUAL_TIME_LIMIT) / 2
-    return (plan.steps or MOST_STEPS) / (num_envs * agents)
+    return (plan.steps or MOST_STEPS) / (num_envs * actions)
 
 
 def _workers_that_fit() -> int:

@@ -25,7 +25,7 @@ from threadpoolctl import threadpool_limits
 
 from rlctl.envs.backends.guard import Objection, Report, WorkersGuard
 from rlctl.envs.backends.sync import Job, SyncEnvs
-from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.buffers import BatchBuffers
 from rlctl.envs.factory import is_importable
 from rlctl.envs.findings import Profile
 from rlctl.envs.spaces import Spaces
@@ -92,7 +92,7 @@ class Worker:
     def __init__(
         self,
         job: Job,
-        buffers: StepBuffers,
+        buffers: BatchBuffers,
         env_indices: range,
         spins: bool,
         profile: Profile | None = None,
@@ -183,7 +183,7 @@ def _serve(
     spins: bool,
     specs: bytes,
     job: Job,
-    spaces: Spaces,
+    spaces: Sequence[Spaces],
     num_envs: int,
     allocation: Any,
     env_indices: range,
@@ -194,7 +194,7 @@ def _serve(
     survive_lost_output()
     threadpool_limits(1)
     gymnasium.registry.update(cloudpickle.loads(specs))
-    buffers = StepBuffers(spaces, num_envs, len(job.settings.all_streams), lambda _: allocation)
+    buffers = BatchBuffers(spaces, num_envs, len(job.settings.all_streams), lambda _: allocation)
     pipe = Pipe(end, spins)
     try:
         with running_env_code(job.settings):

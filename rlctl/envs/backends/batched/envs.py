@@ -56,7 +56,8 @@ class BatchedEnvs(EnvBatch):
         else:
             self._buffers = DeviceBuffers(spaces, num_envs, len(streams), device)
         self.name = simulator.name or type(simulator).__name__
-        super().__init__({spaces.policy: self._buffers}, streams, f"{num_envs} envs in {self.name}")
+        description = f"{num_envs} envs in {self.name}"
+        super().__init__({spaces.policy: self._buffers}, self._buffers.block, streams, description)
         self.simulator, self.plan, self.family = simulator, plan, family
         self.must_close, self.view = not borrowed, BatchView(self._buffers)
         self.time_limits = TimeLimits(simulator, self._buffers, plan, family.settings.max_steps)
@@ -173,6 +174,7 @@ class BatchedEnvs(EnvBatch):
             "terminated": terminated[slots],
             "guided": np.zeros(len(slots), bool),
             "cut": np.full(len(slots), step is None),
+            "policy": np.zeros(len(slots), int),
         }
         columns = {name: on_host(column) for name, column in columns.items()}
         buffers.score[ended] = self.lengths[ended] = 0
@@ -250,7 +252,7 @@ class BatchedEnvs(EnvBatch):
     def _by_env(self, flags: Any) -> Any:
         return flags[:: self._buffers.spaces.agents]
 
-    def start_over(self) -> None:
+    def start_over(self, *, as_new: bool = True) -> None:
         self.tick = 0
         self._buffers.block[:] = 0
         if self.state:
