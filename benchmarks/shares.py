@@ -50,7 +50,7 @@ def main() -> None:
         products = sum(count * product_seconds(program) for program, count in calls.items())
         print(
             f"{learner.step / seconds:,.0f} steps/s on {learner.arithmetic}: "
-            f"env {learner.collector.env_seconds / seconds:.0%}, products {products / seconds:.0%}"
+            f"env {learner.env_seconds / seconds:.0%}, products {products / seconds:.0%}"
         )
 
 

@@ -53,8 +53,8 @@ def attempt(folder: RunFolder, overrides: list[str], watch: Watch) -> None:
 
 def outcome(folder: RunFolder) -> dict[str, Any]:
     def weights(best: bool) -> dict[str, bytes]:
-        model = find_checkpoint(folder.path, best, print)[1].model
-        return {name: array.tobytes() for name, array in model.items()}
+        (policy,) = find_checkpoint(folder.path, best, print)[1].policies.values()
+        return {name: array.tobytes() for name, array in policy.model.items()}
 
     rows = map(json.loads, folder.metrics.read_text().splitlines())
     return {
