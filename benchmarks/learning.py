@@ -1,141 +1,123 @@
-"""What the default settings score, over several seeds. Run it again to resume it."""
+"""What the default settings score on a suite of tasks. Run it again to resume it."""
 
 import argparse
-import json
+import hashlib
+import math
+import os
+import statistics
 import subprocess
 import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-import yaml
 from rich.console import Console
 from rich.table import Table
 
+from benchmarks.process import MeasurementError, Row
+from benchmarks.tasks import SUITES, Task
 from rlctl.reports.display import number
+from rlctl.reports.intervals import Z
+from rlctl.storage.folder import RunFolder
+from rlctl.storage.status import read_status
 
-RLCTL = [sys.executable, "-m", "rlctl"]
-
-
-class Task(NamedTuple):
-    env: str
-    steps: int
-    target: float
-    episodes: int = 100
-    memory: int = 0
+ONE_CORE = ("threads=1", "env.workers=0", "device=cpu")
 
 
-class Suite(NamedTuple):
-    algo: str
-    tasks: list[Task]  # the slowest first, so that the cores finish together
+@dataclass(frozen=True)
+class Trial:
+    """One run. Its folder is named by its settings, so suites that share it run it once."""
+
+    task: Task
+    seed: int
+    overrides: tuple[str, ...] = ()
+
+    def finish(self, root: Path) -> Row:
+        """Trains or resumes it, unless it is finished. Returns its last line of metrics."""
+        settings = [*self.task.overrides, *self.overrides]
+        digest = hashlib.sha256(" ".join(settings).encode()).hexdigest()[:8]
+        folder = root / f"{self.task.name}-{digest}" / f"seed-{self.seed}"
+        if not RunFolder(folder).holds_run():
+            _rlctl("train", *settings, *ONE_CORE, f"seed={self.seed}", f"checkpoint.path={folder}")
+        elif read_status(folder).state != "finished":
+            _rlctl("resume", str(folder))
+        row = read_status(folder).row
+        print(f"{folder}: {number(row['eval_return'])}", file=sys.stderr, flush=True)
+        return row
 
 
-SUITES = {
-    "ppo": Suite(
-        "ppo",
-        [
-            Task("BipedalWalker-v3", 2_000_000, 290),
-            Task("Walker2d-v5", 1_000_000, 4500, episodes=20),
-            Task("Hopper-v5", 1_000_000, 3200, episodes=20),
-            Task("HalfCheetah-v5", 1_000_000, 7000, episodes=20),
-            Task("LunarLander-v3", 1_000_000, 275),
-            Task("MountainCar-v0", 500_000, -105),
-            Task("Acrobot-v1", 200_000, -80),
-            Task("Pendulum-v1", 100_000, -175),
-            Task("MountainCarContinuous-v0", 100_000, 90),
-            Task("CartPole-v1", 50_000, 495),
-        ],
-    ),
-    "humanoid": Suite("ppo", [Task("Humanoid-v5", 1_000_000, 1500, episodes=20)]),
-    "ppo_cma": Suite(
-        "ppo_cma",
-        [
-            Task("Hopper-v5", 1_000_000, 2000, episodes=20),
-            Task("HalfCheetah-v5", 1_000_000, 3000, episodes=20),
-            Task("Pendulum-v1", 300_000, -200),
-            Task("MountainCarContinuous-v0", 300_000, 90),
-        ],
-    ),
-    "actor_critic": Suite(
-        "actor_critic",
-        [
-            Task("LunarLander-v3", 1_000_000, 200),
-            Task("Acrobot-v1", 500_000, -90),
-            Task("CartPole-v1", 300_000, 475),
-        ],
-    ),
-    "features": Suite(
-        "ppo",
-        [
-            Task("mpe2.simple_spread_v4:parallel_env", 500_000, -20),
-            Task("minigrid:MiniGrid-DoorKey-5x5-v0", 200_000, 0.9),
-            Task("popgym:popgym-RepeatPreviousEasy-v0", 300_000, 0.8, memory=64),
-            Task("Taxi-v4", 200_000, 7),
-            Task("Blackjack-v1", 300_000, -0.08, episodes=20_000),
-        ],
-    ),
-}
+def _rlctl(*arguments: str) -> None:
+    command = [sys.executable, "-m", "rlctl", *arguments]
+    ended = subprocess.run(command, capture_output=True, text=True)
+    if ended.returncode:
+        raise MeasurementError(f"rlctl {' '.join(arguments)}\n{ended.stderr}")
 
 
-def sweep(suite: Suite, folder: Path, seeds: list[int]) -> None:
-    """One sweep for all tasks. Each gets a preset that holds its budget, and no tuning."""
-    runs, presets = folder / "runs", folder / "conf" / "env"
-    if runs.exists():
-        subprocess.run([*RLCTL, "resume", str(runs)], check=True)
-        return
-    presets.mkdir(parents=True, exist_ok=True)
-    for index, task in enumerate(suite.tasks):
-        preset = {
-            "steps": task.steps,
-            "env": {"id": task.env},
-            "network": {"memory": task.memory},
-            "eval": {"every": task.steps, "episodes": task.episodes},
-        }
-        (presets / f"task{index}.yaml").write_text(f"# @package _global_\n{yaml.dump(preset)}")
-    overrides = [
-        f"algo={suite.algo}",
-        "env=" + ",".join(f"task{index}" for index in range(len(suite.tasks))),
-        "seed=" + ",".join(map(str, seeds)),
-        f"checkpoint.path={runs}",
-        "hydra/launcher=joblib",
-    ]
-    subprocess.run([*RLCTL, "train", "-m", "-cd", str(presets.parent), *overrides], check=True)
+def finish_all(trials: Sequence[Trial], options: argparse.Namespace) -> dict[Trial, Row]:
+    with ThreadPoolExecutor(options.jobs) as pool:
+        rows = pool.map(lambda trial: trial.finish(options.folder), trials)
+        return dict(zip(trials, rows, strict=True))
 
 
-def compare(suite: Suite, folder: Path) -> Table:
-    """The final scores beside their targets. The curves go to curves.png."""
-    command = [
-        *RLCTL,
-        "report",
-        str(folder / "runs"),
-        "--json",
-        "--plot",
-        str(folder / "curves.png"),
-    ]
-    groups = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-    table = Table("env", "steps", "mean", "95% interval", "seeds", "target", box=None)
-    for index, task in enumerate(suite.tasks):
-        names = (task.env, f"task{index}")
-        (group,) = (each for each in groups if each["overrides"].get("env", task.env) in names)
+def summed_up(scores: Sequence[Sequence[float]], form: str = ".2f") -> str:
+    """The mean over tasks of the mean over seeds, with a 95% interval for other seeds.
+
+    The tasks are fixed and their runs independent, so the variances of their means add up.
+    """
+    mean = statistics.fmean(map(statistics.fmean, scores))
+    if min(map(len, scores)) < 2:
+        return f"{mean:{form}}"
+    variance = sum(statistics.variance(each) / len(each) for each in scores)
+    return f"{mean:{form}} ± {Z * math.sqrt(variance) / len(scores):.2f}"
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--seeds", type=int, nargs="+", default=[701, 702, 703], metavar="SEED")
+    parser.add_argument("--folder", type=Path, default=Path("runs/learning"))
+    parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="at once")
+
+
+def tabulate(results: dict[Task, list[Row]]) -> Table:
+    table = Table("task", "steps", "mean", "each seed", "target", "score", "seconds", box=None)
+    scores, total_seconds = [], 0.0
+    for task, rows in results.items():
+        returns = [row["eval_return"] for row in rows]
+        mean = statistics.fmean(returns)
+        seconds = statistics.fmean(row["seconds"] - row["eval_seconds"] for row in rows)
+        target = "" if task.target is None else f"{task.target:g}"
+        if task.target is not None and mean < task.target:
+            target += ", missed"
+        each = ", ".join(map(number, returns))
+        score = f"{task.normalised(mean):.2f}"
         table.add_row(
-            task.env,
-            f"{task.steps:,}",
-            number(group["mean_return"]),
-            " to ".join(map(number, group["ci95"] or ())),
-            ", ".join(map(number, group["returns"])),
-            f"{task.target:g}" + " (missed)" * (group["mean_return"] < task.target),
+            task.name, f"{task.steps:,}", number(mean), each, target, score, f"{seconds:.0f}"
         )
+        scores.append([task.normalised(value) for value in returns])
+        total_seconds += seconds
+    table.add_row("all", "", "", "", "", summed_up(scores), f"{total_seconds:.0f}")
     return table
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suite", nargs="?", default="ppo", choices=SUITES)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[301, 302, 303])
-    parser.add_argument("--folder", type=Path, default=Path("runs/learning"))
+    parser.add_argument("suite", nargs="?", default="control", choices=SUITES)
+    parser.add_argument("--tasks", nargs="+", metavar="NAME", help="only these of the suite")
+    parser.add_argument(
+        "--set", action="append", default=[], metavar="KEY=VALUE", help="an override for all runs"
+    )
+    add_options(parser)
     options = parser.parse_args()
-    suite, folder = SUITES[options.suite], options.folder / options.suite
-    sweep(suite, folder, options.seeds)
-    Console(width=120).print(compare(suite, folder))
+    tasks = {task.name: task for task in SUITES[options.suite]}
+    if unknown := set(options.tasks or ()) - set(tasks):
+        parser.error(f"{unknown.pop()} is not one of {', '.join(tasks)}")
+    trials = {
+        tasks[name]: [Trial(tasks[name], seed, tuple(options.set)) for seed in options.seeds]
+        for name in options.tasks or tasks
+    }
+    rows = finish_all([trial for each in trials.values() for trial in each], options)
+    results = {task: [rows[trial] for trial in each] for task, each in trials.items()}
+    Console(width=120).print(tabulate(results))
 
 
 if __name__ == "__main__":

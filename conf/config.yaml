@@ -26,7 +26,7 @@ env:
   num_envs: 16 # envs that are stepped together; a batched env is given this if it has such a parameter
   workers: auto # processes that step envs beside the trainer; auto starts those that pay and can change no result
   backend: gymnasium # vector is a Gymnasium id's own vector env, and envpool any EnvPool id; neither resumes exactly
-  stagger: auto # cut first episodes short, so that time limits do not come at once; auto does so from 64 envs, where it can
+  stagger: auto # cut first episodes short, so that time limits do not come at once; auto does so where it can
   rebuild: auto # make a new env object for each episode; auto does so for the Box2D envs whose episodes otherwise do not repeat
   max_steps: null # a time limit, in place of the registered one
   stack: null # observations seen at once; null is 1, or 4 on Atari
@@ -53,21 +53,26 @@ network:
   shared: auto # one body for actor and critic; auto shares convolutions under PPO
   critic_only: auto # observation entries that the actor never sees; auto takes those named critic or privileged_state
   central_critic: false # the critic also sees a PettingZoo env's state()
+  normalise_observations: true # by running statistics; false takes them as they are, and uint8 images over 255
+  normalise_values: true # the critic predicts standardised returns; false is in raw reward
+  spread_units: true # a first layer that widens its inputs starts with larger weights and random biases
   precision: auto # of convolutions in training: float32 or bfloat16; auto is bfloat16 where it is fast
 
 algo:
-  # Steps of each agent in one iteration. auto makes 2,048 over all envs and agents, times the action's
-  # continuous components // 4 if that is more than 1, and gives each at least 32 if the run has that many.
-  # Past 256 of them that least number falls: see docs/batched-envs.md. In a turn-based game it counts moves.
+  # Steps of each agent in one iteration, or moves in a turn-based game. auto makes 2,048 over all envs and
+  # agents, and more for an action of over 6 continuous components. docs/algorithms.md has all the rules.
   horizon: auto
   lr: 1.0e-3 # the learning rate at the start
   lr_width: 64 # a layer with more inputs has its rate scaled by sqrt(this / inputs); null for one rate
-  # The discount. auto is 0.99, 0.993 with continuous actions, and 0.995 for the actor-critic. From 8
-  # components it falls, to 0.986 at 16. Under a shorter time limit it is 1 - 1/limit, down to 0.9.
+  # The discount. auto is 0.99, 0.993 with continuous actions, and 0.995 for the actor-critic. From 7
+  # components it falls, to 0.987 at 16. Under a shorter time limit it is 1 - 1/limit, down to 0.9.
   gamma: auto
   gae_lambda: 0.9 # GAE's λ: 0 gives one-step advantages, and 1 Monte-Carlo ones
   max_gradient_norm: 0.5 # for each network; null for no clipping
   noise_correlation: 0.9 # between successive steps' Gaussian noise; it is raised to the power of the action's components
+  clip_outliers: true # learn from a stray reward, over 10,000 times any other, as 100 times that
+  novelty: 0.01 # the weight of a bonus for observations that are new to their episode, while reward is rare
+  goal_pull: 0.03 # the weight of a bonus for coming near where a rare reward was paid
   # A schedule multiplies a rate, clip range or loss weight, as in algo.schedule.clip.shape=cosine.
   #   shape: constant, linear (the default), polynomial or cosine
   #   final: the multiple that it ends at (0)
@@ -77,6 +82,8 @@ algo:
   schedule:
     lr: {shape: linear, final: 0.02}
     noise_correlation: {shape: cosine, share: 0.4, steps: 40_000}
+    novelty: {shape: linear, final: 0}
+    goal_pull: {shape: linear, final: 0}
 
 checkpoint:
   path: null # the run folder, or with -m the sweep folder; null makes a new one under runs/

@@ -17,6 +17,8 @@ algo:
   lr: 5.0e-4
   lr_width: null
   noise_correlation: 0
+  novelty: 0
+  goal_pull: 0
   gamma: 0.99
   gae_lambda: 0.95
   history: 9

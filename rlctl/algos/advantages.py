@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from rlctl.nets.normalisers import moments, moving_rate
+from rlctl.nets.normalisers import moments
 
 
 class Transitions(NamedTuple):
@@ -70,26 +70,6 @@ def standardised(advantages: Tensor, valid: Tensor, *, centre: bool) -> Tensor:
     mean, variance = moments(advantages[:, None], valid)
     sd = (variance + (1e-4 * mean) ** 2 + 1e-30).sqrt()
     return (advantages - mean.float() if centre else advantages) / sd.float() * valid
-
-
-def damping(advantages: Tensor, valid: Tensor, usual_variance: Tensor) -> Tensor:
-    """The advantages' sd over that of recent ones, from 0.1 to 1. Updates `usual_variance`.
-
-    Standardised alone, a rollout that missed a rare reward would teach as much as one that met it.
-    """
-    variance = moments(advantages[:, None], valid)[1][0].float()
-    usual_variance.lerp_(variance, moving_rate(len(advantages))).clamp_(max=100 * variance)
-    return torch.where(usual_variance > variance, variance / usual_variance, 1).sqrt()
-
-
-def shared_error(errors: Tensor, valid: Tensor) -> Tensor:
-    """The part of the critic's error that all rows clearly share, for each stream.
-
-    Adding it to all values at once is quicker than learning it. errors is [rows, streams].
-    """
-    mean, scatter = (each.float() for each in moments(errors, valid))
-    shared = mean * (mean.square() / (mean.square() + scatter + 1e-30)).square()
-    return shared * min(1, 10 * moving_rate(len(errors)))
 
 
 def explained_variance(advantages: Tensor, targets: Tensor, valid: Tensor) -> Tensor:

@@ -8,20 +8,21 @@ import torch
 from msgspec.structs import replace
 from torch import Tensor
 
-from rlctl.algos.advantages import damping, explained_variance, shared_error, standardised
+from rlctl.algos.advantages import explained_variance, standardised
 from rlctl.algos.base import Algorithm
 from rlctl.algos.losses import average, value_errors
 from rlctl.algos.minibatches import Minibatch, Minibatches, capture_revaluing
 from rlctl.algos.rollout import Rollout, acted
-from rlctl.algos.settings import AlgoSettings, action_breadth
+from rlctl.algos.settings import AlgoSettings
 from rlctl.engine import Engine
-from rlctl.envs.spaces import Spaces
+from rlctl.envs.spaces import Array, Spaces
 from rlctl.nets.model import Model
 from rlctl.nets.settings import Heads, NetworkSettings
 from rlctl.schema import Count, NonNegative, Positive
 
 LARGEST_GUIDED_RATIO = 2.0  # a heuristic's action can be so unlikely that its ratio explodes
 LARGEST_LOG_RATIO = 20  # so that no other ratio overflows
+KL_MARGIN = 1.5  # over `target_kl`, as in Spinning Up and Stable-Baselines3
 
 
 class PpoSettings(AlgoSettings, frozen=True):
@@ -41,14 +42,15 @@ class PpoSettings(AlgoSettings, frozen=True):
     estimates: Count
     sequence: Count
     clip: Positive
+    target_kl: Positive | None
     ratio: Literal["joint", "per_component"]
     value_clip: Positive | None
     value_weight: NonNegative
-    entropy: NonNegative
+    entropy: NonNegative | Literal["auto"]
     variance: Literal["global", "network"]
     start_sd: Positive | Literal["auto"]
     min_sd: NonNegative
-    max_sd: Positive
+    max_sd: Positive | None
 
 
 def clipped_objective(ratio: Tensor, advantages: Tensor, clip: Tensor) -> Tensor:
@@ -80,7 +82,7 @@ class Ppo(Algorithm[PpoSettings]):
         self.epochs = int(settings.epochs)
         self.minibatches = Minibatches(rollout, int(settings.minibatch), settings.sequence)
         self.values = torch.zeros_like(rollout.values)  # the latest estimates, in raw reward
-        self.usual_variance, self.damping = torch.zeros(2, device=engine.device).unbind()
+        self.latest_kl = torch.zeros((), device=engine.device)  # of one minibatch
         # Valuing the rollout again costs little, unless it takes convolutions or memory.
         is_costly = model.inputs.images or model.memory_size
         self.estimates = 1 if is_costly else max(1, min(settings.estimates, self.epochs // 2))
@@ -107,7 +109,18 @@ class Ppo(Algorithm[PpoSettings]):
             else:
                 self.revalue()
             self.compute_advantages()
-            self.take_gradient_steps(share)
+            if self.settings.target_kl is None:
+                self.take_gradient_steps(share)
+            elif self._exceeds_target_kl(share, self.settings.target_kl):
+                return
+
+    def _exceeds_target_kl(self, minibatches: Array, target_kl: float) -> bool:
+        """Takes gradient steps until one finds that the policy has moved too far."""
+        for starts in minibatches:
+            self.take_gradient_steps(starts)
+            if self.latest_kl > KL_MARGIN * target_kl:
+                return True
+        return False
 
     def _use_acting_values(self) -> None:
         """Starts from the values that were taken in acting, and measures how far off they were."""
@@ -116,8 +129,6 @@ class Ppo(Algorithm[PpoSettings]):
         errors = rollout.advantages(rollout.values, self.model.gammas, self.settings.gae_lambda)
         returns = errors + acted(rollout.values)
         self.meter.add(explained_variance=explained_variance(errors, returns, valid))
-        summed = (errors * self.stream_weights).sum(1)
-        self.damping.copy_(damping(summed, valid, self.usual_variance))
 
     def _compute_advantages(self) -> None:
         """Fills `returns` and `advantages` by GAE on `values`."""
@@ -127,10 +138,10 @@ class Ppo(Algorithm[PpoSettings]):
         )
         returns = by_stream + acted(self.values)
         acted(self.returns).copy_(returns)
-        self.model.rescale_critic(returns, valid, shift=shared_error(by_stream, valid))
+        self.model.rescale_critic(returns, valid)
 
         summed = (by_stream * self.stream_weights).sum(1)
-        acted(self.advantages).copy_(standardised(summed, valid, centre=True) * self.damping)
+        acted(self.advantages).copy_(standardised(summed, valid, centre=True))
 
     def _gradient_step(self, batch: Minibatch) -> None:
         rollout, scheduled, valid = self.rollout, self.scheduled, batch.valid
@@ -155,8 +166,7 @@ class Ppo(Algorithm[PpoSettings]):
 
         # The entropy bonus, and the step.
         entropy = average(output.policy.entropy(), valid)
-        bonus = scheduled["entropy"] * entropy / action_breadth(self.model.spaces.continuous_size)
-        loss = policy_loss + scheduled["value_weight"] * value_loss - bonus
+        loss = policy_loss + scheduled["value_weight"] * value_loss - scheduled["entropy"] * entropy
         self.minimise(loss)
         self._bound_sd()
 
@@ -166,6 +176,7 @@ class Ppo(Algorithm[PpoSettings]):
         clipped = average(((ratio - 1).abs() > scheduled["clip"]).float().mean(1), own)
         self.meter.add(loss=loss, policy_loss=policy_loss, value_loss=value_loss, entropy=entropy)
         self.meter.add(kl=kl, clip_fraction=clipped)
+        self.latest_kl.copy_(kl)
 
     def _bound_sd(self) -> None:
         """Shifts `log_sd` in place so its mean lies between the scheduled floor and ceiling."""
@@ -173,11 +184,8 @@ class Ppo(Algorithm[PpoSettings]):
         if not log_sd.numel():
             return
         level = wanted = log_sd.mean()
-        if self.model.design.scaled_actions:
+        if self.settings.max_sd and self.model.design.scaled_actions:
             ceiling = scheduled["max_sd"] * max(1, self.start_sd / self.settings.max_sd)
             wanted = wanted.minimum(ceiling.clamp(min=1e-3).log())
         wanted = wanted.maximum(scheduled["min_sd"].clamp(max=self.start_sd).log())
         log_sd.add_(wanted - level)
-
-    def tensors(self) -> dict[str, Tensor]:
-        return {"usual_variance": self.usual_variance}

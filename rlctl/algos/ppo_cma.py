@@ -8,7 +8,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 from torch import Tensor
 
-from rlctl.algos.advantages import explained_variance, shared_error, standardised
+from rlctl.algos.advantages import explained_variance, standardised
 from rlctl.algos.base import Algorithm
 from rlctl.algos.losses import value_errors
 from rlctl.algos.minibatches import Minibatch, Minibatches, capture_revaluing
@@ -151,7 +151,7 @@ class PpoCma(Algorithm[PpoCmaSettings]):
         returns = errors + acted(rollout.values)
         acted(self.returns).copy_(returns)
         self.meter.add(explained_variance=explained_variance(errors, returns, valid))
-        self.model.rescale_critic(returns, valid, shift=shared_error(errors, valid))
+        self.model.rescale_critic(returns, valid)
 
     def _critic_step(self, batch: Minibatch) -> None:
         model, is_l1 = self.model, self.settings.critic_loss == "l1"

@@ -9,11 +9,6 @@ from rlctl.errors import suggestion
 from rlctl.schema import Count, Fraction, NonNegative, Plain, Positive
 
 
-def action_breadth(continuous_size: int) -> int:
-    """A quarter of the action's continuous components, and at least 1. Several defaults use it."""
-    return max(1, continuous_size // 4)
-
-
 class Schedule(Plain, frozen=True):
     shape: Literal["constant", "linear", "polynomial", "cosine"] = "linear"
     final: NonNegative = 0.0  # as a multiple of the start value
@@ -33,12 +28,10 @@ class Schedule(Plain, frozen=True):
 
 
 class AlgoSettings(Plain, frozen=True):
-    scheduled: ClassVar[tuple[str, ...]] = ("lr", "noise_correlation")
+    scheduled: ClassVar[tuple[str, ...]] = ("lr", "noise_correlation", "novelty", "goal_pull")
     fixed: ClassVar[tuple[str, ...]] = ("name",)  # the keys that a resumed run cannot change
-    largest_gammas: ClassVar = (
-        0.99,
-        0.993,
-    )  # that `auto` gives, without and with continuous actions
+    # The discounts that `auto` starts from, without and with continuous actions.
+    largest_gammas: ClassVar = (0.99, 0.993)
 
     name: str
     horizon: Count | Literal["auto"]
@@ -48,6 +41,9 @@ class AlgoSettings(Plain, frozen=True):
     gae_lambda: Fraction
     max_gradient_norm: Positive | None
     noise_correlation: Fraction
+    clip_outliers: bool
+    novelty: NonNegative
+    goal_pull: NonNegative
     schedule: dict[str, Schedule]
 
     def scheduled_values(self, step: int, total: int) -> dict[str, float]:

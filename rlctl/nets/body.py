@@ -41,8 +41,9 @@ class Body(nn.Module):
         self.encoders = nn.ModuleList(each.make_encoder(settings.same_padding) for each in images)
         encoded = map(width_of, self.encoders, (image.shape for image in images))
         widths = [vector_width + sum(encoded), *hidden]
+        # One-hot inputs learn better from the usual start.
         has_one_hot = any(isinstance(each, OneHot) for each in self.vectors.values())
-        self.layers = mlp(widths, settings.activation, has_one_hot)
+        self.layers = mlp(widths, settings.activation, settings.spread_units and not has_one_hot)
         self.lstm = Lstm(widths[-1], settings.memory) if settings.memory else None
         self.width = widths[-1] + settings.memory
         self.in_bfloat16 = False

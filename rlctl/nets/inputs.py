@@ -26,7 +26,7 @@ class Vector(nn.Module):
         super().__init__()
         self.width = leaf.size
         self.scale = ObservationScale(leaf.size, scaling)
-        self.description = "normalised"
+        self.description = "normalised" if self.scale.learns else "as it is"
 
     def flat(self, entry: Tensor) -> Tensor:
         return entry.reshape(-1, self.width)
@@ -109,7 +109,8 @@ class Inputs(nn.Module):
         ]
         self.entries = nn.ModuleList(self.readers)
         self.images = [reader for reader in self.readers if isinstance(reader, Image)]
-        self.scales = [reader.scale for reader in self.readers if not isinstance(reader, OneHot)]
+        scales = [reader.scale for reader in self.readers if not isinstance(reader, OneHot)]
+        self.scales = [scale for scale in scales if scale.learns]
         self.roles = [leaf.role for leaf in spaces.observations]
         self.vector_width = sum(r.width for r in self.readers if not isinstance(r, Image))
 
@@ -136,7 +137,7 @@ class Inputs(nn.Module):
     ) -> Iterator[tuple[ObservationScale, Tensor, Tensor]]:
         """Each normaliser, with the rows that it learns from and which of those are valid."""
         for reader, entry in zip(self.readers, observations, strict=True):
-            if not isinstance(reader, OneHot):
+            if not isinstance(reader, OneHot) and reader.scale.learns:
                 rows = slice(None, None, IMAGE_STRIDE if isinstance(reader, Image) else 1)
                 yield reader.scale, reader.flat(entry[rows]), valid[rows]
 

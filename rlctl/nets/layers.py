@@ -37,13 +37,16 @@ class Conv(nn.Conv2d):
     """A convolution that `initialise` fills. Those in a user's module keep their own weights."""
 
 
-def mlp(widths: Sequence[int], activation: str, one_hot: bool) -> nn.Sequential:
+def mlp(widths: Sequence[int], activation: str, spreads_units: bool) -> nn.Sequential:
+    """Dense layers. A first one that widens its inputs may start with its units spread out.
+
+    Its weights then give each unit a variance of 1, and its biases are random. With the usual
+    start, a few inputs leave many units nearly linear, and all bending at one place.
+    """
     layers: list[nn.Module] = []
     for inputs, outputs in pairwise(widths):
-        # A few measurements would leave many units nearly linear, and all bending at one place.
-        # One-hot inputs learn better from the usual start.
-        few = not layers and inputs < outputs and not one_hot
-        start = (math.sqrt(outputs / inputs), 0.5) if few else ()
+        is_spread = spreads_units and not layers and inputs < outputs
+        start = (math.sqrt(outputs / inputs), 0.5) if is_spread else ()
         layers += [Dense(inputs, outputs, *start), ACTIVATIONS[activation]()]
     return nn.Sequential(*layers)
 

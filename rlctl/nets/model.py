@@ -57,7 +57,7 @@ class Model(nn.Module):
         self.policy_head = Dense(self.actor.width, sum(self.columns), gain=0)
         values = streams * (choices if heads.action_values else 1)
         self.value_head = Dense((self.critic or self.actor).width, values, gain=0)
-        self.popart = PopArt(streams)
+        self.popart = PopArt(streams, settings.normalise_values)
         self.register_buffer("gammas", torch.zeros(streams))
         self.log_sd = nn.Parameter(torch.zeros(components if heads.variance == "global" else 0))
         separate = heads.variance == "separate"

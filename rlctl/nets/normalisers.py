@@ -58,6 +58,8 @@ class ObservationScale(nn.Module):
         for name in ("shift", "factor"):
             self.register_buffer(name, torch.zeros(size, dtype=self.dtype))
         self.register_buffer("suspect", torch.zeros(size, dtype=torch.bool))
+        self.learns = scaling.fixed_factor is None
+        self.factor.fill_(scaling.fixed_factor or 0)
 
     def forward(self, x: Tensor) -> Tensor:
         """x is [rows, size], of any dtype. Works on one copy, since a batch of images is large."""
@@ -115,18 +117,23 @@ class ObservationScale(nn.Module):
 
 
 class PopArt(nn.Module):
-    """Lets the critic work in standard units at any scale of reward (van Hasselt et al., 2016)."""
+    """Lets the critic work in standard units at any scale of reward (van Hasselt et al., 2016).
+
+    Unless it `learns`, those units are the reward's own.
+    """
 
     seen: Tensor  # the total weight in the moving averages, which tends to 1
     mean: Tensor
     variance: Tensor
     sd: Tensor
 
-    def __init__(self, streams: int) -> None:
+    def __init__(self, streams: int, learns: bool = True) -> None:
         super().__init__()
+        self.learns = learns
         self.register_buffer("seen", torch.zeros(()))
         for name in ("mean", "variance", "sd"):
             self.register_buffer(name, torch.zeros(streams))
+        self.sd.fill_(0 if learns else 1)
 
     def to_raw(self, standard: Tensor) -> Tensor:
         return standard * self.sd + self.mean
@@ -139,6 +146,8 @@ class PopArt(nn.Module):
         self, targets: Tensor, correction: Tensor | float, valid: Tensor, head: Dense
     ) -> None:
         """Follows the targets, and rescales `head` so that its raw outputs move by `correction`."""
+        if not self.learns:
+            return
         rate = moving_rate(len(targets))
         share = rate / self.seen.mul_(1 - rate).add_(rate)
         batch_mean, batch_variance = (each.float() for each in moments(targets, valid))

@@ -7,6 +7,7 @@ from rlctl.errors import UsageError, suggestion
 from rlctl.nets.encoders import ENCODERS, remainder_padding
 from rlctl.nets.inputs import frame_shape
 from rlctl.nets.settings import NetworkSettings, Reading, Scaling
+from rlctl.schema import LARGEST
 
 VECTOR_LIMIT, IMAGE_LIMIT = 10, 30  # in standard deviations
 LARGEST_PICTURE_RANGE = 2**16
@@ -31,7 +32,7 @@ def choose_readings(spaces: Spaces, settings: NetworkSettings) -> dict[str, Read
 
 
 def _reading(leaf: Leaf, stack: int, settings: NetworkSettings) -> Reading:
-    frame = frame_shape(leaf, stack)
+    frame, normalises = frame_shape(leaf, stack), settings.normalise_observations
     has_sides = not leaf.discrete and len(frame) in (2, 3)
     channels_last = _has_channels_last(frame, settings)
     sides = frame[:2] if channels_last else frame[-2:]
@@ -39,7 +40,8 @@ def _reading(leaf: Leaf, stack: int, settings: NetworkSettings) -> Reading:
     if encoder == "auto":
         encoder = _encoder_for(leaf, frame, min(sides)) if has_sides else "mlp"
     if encoder == "mlp":
-        return Reading(encoder, None if leaf.discrete else _scaling(leaf, leaf.size, VECTOR_LIMIT))
+        scaling = _scaling(leaf, leaf.size, VECTOR_LIMIT) if normalises else _fixed(1)
+        return Reading(encoder, None if leaf.discrete else scaling)
     if not has_sides:
         raise UsageError(
             f"{leaf.name('obs')} is {leaf}, not an image, so {encoder} cannot read it."
@@ -49,6 +51,8 @@ def _reading(leaf: Leaf, stack: int, settings: NetworkSettings) -> Reading:
     # Light and depth have a lower bound. Without one it may be a table, with units along any axis.
     is_table = leaf.low[0] < -LARGEST_PICTURE_RANGE
     scaling = _scaling(leaf, leaf.size if is_table else leaf.size // (height * width), IMAGE_LIMIT)
+    if not normalises:
+        scaling = _fixed(1 / 255 if leaf.dtype == "uint8" else 1)
     return Reading(encoder, scaling, channels_last, (0, 0) if settings.same_padding else padding)
 
 
@@ -57,6 +61,10 @@ def _scaling(leaf: Leaf, groups: int, limit: float) -> Scaling:
         "float64" if leaf.stored_dtype == "float64" else "float32"
     )
     return Scaling(dtype, groups, limit, floor=0, least_sd=LEAST_SD)
+
+
+def _fixed(factor: float) -> Scaling:
+    return Scaling("float32", 1, LARGEST, floor=0, least_sd=0, fixed_factor=factor)
 
 
 def _encoder_for(leaf: Leaf, frame: tuple[int, ...], shorter_side: int) -> str:

@@ -26,6 +26,9 @@ class NetworkSettings(Plain, frozen=True):
     shared: bool | Literal["auto"]
     critic_only: list[str] | Literal["auto"]
     central_critic: bool
+    normalise_observations: bool
+    normalise_values: bool
+    spread_units: bool
     precision: Literal["auto", "float32", "bfloat16"]
 
     @property
@@ -47,6 +50,7 @@ class Scaling(Plain, frozen=True):
     floor: NonNegative  # added to each variance
     least_sd: NonNegative  # as a share of the typical departure from the usual value
     skips_outliers: bool = True  # in its statistics
+    fixed_factor: Positive | None = None  # if given, it takes the place of all statistics
 
 
 class Reading(Plain, frozen=True):

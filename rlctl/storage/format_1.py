@@ -46,8 +46,13 @@ def upgrade(data: Data) -> Data:
             "memory": learner["collector"]["memory"],
             "correlated_noise": learner["collector"]["drift"],
         },
-        "episodes": {"recent": recent, "count": count, "longest": longest, "timed_out": timed_out},
+        "episodes": {
+            "recent": recent,
+            "count": count,
+            "time_limit": longest if timed_out else None,
+        },
         "rewards": {"largest": zeros, "recent": zeros},
+        "bonus": {"tally": {}, "was_rewarded": False},
     }
     learner = {key: learner[key] for key in RUNS_STATE} | {
         "policies": {"default": own_state},
@@ -64,7 +69,8 @@ def upgrade(data: Data) -> Data:
     }
     seconds = dict(zip(("total", "saving", "evaluating"), training["seconds"], strict=True))
     return {key: value for key, value in data.items() if key not in policy} | {
-        "config": config | {"env": _env_settings(config["env"])},
+        "config": config
+        | {"env": _env_settings(config["env"]), "algo": _algo_settings(config["algo"], spaces)},
         "policies": {"default": policy},
         "resolved": for_run,
         "sources": {},
@@ -78,6 +84,21 @@ def upgrade(data: Data) -> Data:
             "finished_steps": [],
         },
     }
+
+
+def _algo_settings(algo: Data, spaces: Data) -> Data:
+    """PPO divided its entropy weight by the action's breadth, and now takes it as it is."""
+    if algo["name"] != "ppo":
+        return algo
+    return algo | {"entropy": algo["entropy"] / _breadth(spaces)}
+
+
+def _continuous_size(spaces: Data) -> int:
+    return sum(math.prod(leaf["shape"]) for leaf in spaces["actions"] if not leaf["discrete"])
+
+
+def _breadth(spaces: Data) -> int:
+    return max(1, _continuous_size(spaces) // 4)
 
 
 def _env_settings(env: Data) -> Data:
@@ -276,8 +297,7 @@ def _envs(state: Data, data: Data) -> Data:
 
 def _resolved(config: Data, spaces: Data) -> Data:
     algo, envs = config["algo"], config["env"]["num_envs"]
-    reals = sum(math.prod(leaf["shape"]) for leaf in spaces["actions"] if not leaf["discrete"])
-    breadth = max(1, reals // 4)
+    reals, breadth = _continuous_size(spaces), _breadth(spaces)
     horizon = max(32, 2048 * breadth // envs) if algo["horizon"] == "auto" else algo["horizon"]
     gamma = 0.995 if algo["name"] == "actor_critic" else 0.993 if reals else 0.99
     by_rule = {

@@ -17,9 +17,17 @@ OLDEST, VERSION = min(STEPS), max(STEPS) + 1
 # The settings added since version 1, by section, with values that mean what runs did without them.
 ADDED_SETTINGS: dict[str, Data] = {
     "env": {"folder": None, "stagger": False, "policies": "auto", "competitive": False},
-    "network": {"critic_only": "auto", "central_critic": False},  # saved weights keep their roles
+    "network": {
+        "critic_only": "auto",  # saved weights keep their roles
+        "central_critic": False,
+        "normalise_observations": True,
+        "normalise_values": True,
+        "spread_units": True,
+    },
+    "algo": {"clip_outliers": True, "novelty": 0.0, "goal_pull": 0.0},
     "eval": {"mode": "greedy"},
 }
+ADDED_TO_ALGORITHMS: dict[str, Data] = {"ppo": {"target_kl": None}}
 
 
 def upgrade_checkpoint(data: Data) -> Data:
@@ -33,5 +41,7 @@ def upgrade_config(config: Mapping[str, Any]) -> Data:
     upgraded = dict(config)
     for name, added in ADDED_SETTINGS.items():
         if isinstance(section := config.get(name), dict):
+            if name == "algo":
+                added = added | ADDED_TO_ALGORITHMS.get(str(section.get("name")), {})
             upgraded[name] = section | {key: added[key] for key in added if key not in section}
     return upgraded

@@ -1,14 +1,12 @@
-"""The rules behind the settings that default to `auto`.
+"""Puts what the rules come to in the place of the settings that are `auto`.
 
-A run stores what they came to, so a change of rule never changes a run that is resumed. Those that
+A run stores those values, so a change of rule never changes a run that is resumed. Those that
 depend on the machine are in acting/devices.py, and those for each entry in nets/readings.py.
 """
 
-import math
 from collections.abc import Mapping
 
 from rlctl.algos.ppo import PpoSettings
-from rlctl.algos.settings import AlgoSettings, action_breadth
 from rlctl.envs.competition import is_competitive
 from rlctl.envs.findings import Findings
 from rlctl.envs.opening import can_stagger
@@ -18,17 +16,9 @@ from rlctl.nets.actions import is_bounded
 from rlctl.nets.readings import choose_readings
 from rlctl.nets.settings import Heads, Reading
 from rlctl.storage.checkpoint import Checkpoint, Resolved, SavedPolicy
+from rlctl.training import rules
 from rlctl.training.settings import Settings
 
-ROLLOUT_SIZE = 2048  # transitions, for an action with few continuous components
-LEAST_MINIBATCH = 256
-LEAST_BUDGET, STEPS_PER_SLOT = 100_000, 2000
-STAGGERED_FROM = 64  # envs
-# Up to `MANY_SLOTS` the first of each pair holds. From there on it moves to the second.
-MANY_SLOTS = 256
-LEAST_HORIZONS = 32, 8
-EPOCHS = 10, 3
-MINIBATCHES = 16, 32  # in an epoch
 # A stored number is worked out again if a resume changes the setting that it rests on.
 RESTS_ON = {"algo.minibatch": "horizon", "algo.start_sd": "max_sd"}
 
@@ -46,9 +36,9 @@ def resolve_for_run(settings: Settings, findings: Findings, resumed: Checkpoint 
         choices.made["env.num_envs"] = num_envs = findings.num_envs or had
     slots, choose = num_envs * findings.actions_per_tick, choices.choose  # the slots that act
 
-    budget = int(choose("steps", settings.steps, max(LEAST_BUDGET, STEPS_PER_SLOT * slots)))
+    budget = int(choose("steps", settings.steps, rules.budget(slots)))
     is_possible = can_stagger(settings.env, findings)
-    choose("env.stagger", settings.env.stagger, is_possible and num_envs >= STAGGERED_FROM)
+    choose("env.stagger", settings.env.stagger, is_possible and num_envs > 1)
     if settings.env.stagger is True and not is_possible:
         raise UsageError(
             "env.stagger=true needs single envs with a known time limit, or a batched env that can "
@@ -61,7 +51,7 @@ def resolve_for_run(settings: Settings, findings: Findings, resumed: Checkpoint 
     elif settings.env.competitive is True:
         raise UsageError("env.competitive=true needs an env with several agents.")
     continuous_size = max(spaces.continuous_size for spaces in findings.policies)
-    choose("algo.horizon", algo.horizon, horizon(slots, continuous_size, budget))
+    choose("algo.horizon", algo.horizon, rules.horizon(slots, continuous_size, budget))
     return choices.made
 
 
@@ -71,12 +61,13 @@ def resolve_for_policy(
     """The same for one policy's own. `settings` has those of the run in place already."""
     choices, algo = _Choices(stored), settings.algo_settings()
     slots = max(1, round(settings.env.num_envs * spaces.agents * findings.acting_share))
-    choose = choices.choose
-    choose("algo.gamma", algo.gamma, largest_gamma(algo, spaces.continuous_size))
+    choose, continuous_size = choices.choose, spaces.continuous_size
+    choose("algo.gamma", algo.gamma, rules.largest_gamma(algo, continuous_size))
     if isinstance(algo, PpoSettings):
-        choose("algo.minibatch", algo.minibatch, minibatch(slots, int(algo.horizon)))
-        choose("algo.epochs", algo.epochs, epochs(slots))
-        choose("algo.start_sd", algo.start_sd, start_sd(spaces.continuous_size, algo.max_sd))
+        choose("algo.minibatch", algo.minibatch, rules.minibatch(slots, int(algo.horizon)))
+        choose("algo.epochs", algo.epochs, rules.epochs(slots))
+        choose("algo.entropy", algo.entropy, rules.entropy(continuous_size))
+        choose("algo.start_sd", algo.start_sd, rules.start_sd(continuous_size, algo.max_sd))
     return choices.made
 
 
@@ -90,48 +81,6 @@ class _Choices:
         if isinstance(setting, str):
             self.made[key] = setting = self.stored.get(key, by_rule)
         return setting
-
-
-def horizon(slots: int, continuous_size: int, steps: int) -> int:
-    """The steps of each slot in a rollout. The least horizon gives way to a smaller budget.
-
-    With many slots it shrinks, since more and smaller rollouts learn sooner than a few huge ones.
-    """
-    (usual, shortest), breadth = LEAST_HORIZONS, action_breadth(continuous_size)
-    least = min(usual, breadth * max(shortest, usual * MANY_SLOTS // slots))
-    return max(min(least, math.ceil(steps / slots)), ROLLOUT_SIZE * breadth // slots)
-
-
-def epochs(slots: int) -> int:
-    """PPO's passes over a rollout. Many slots mean cheap steps, which are worth fewer passes."""
-    most, fewest = EPOCHS
-    return min(most, max(fewest, most * MANY_SLOTS // slots))
-
-
-def minibatch(slots: int, horizon: int) -> int:
-    """PPO's transitions in a gradient step. Where passes are fewer, each takes more steps."""
-    fewest, most = MINIBATCHES
-    count = min(most, max(fewest, fewest * slots // (2 * MANY_SLOTS)))
-    return max(LEAST_MINIBATCH, horizon * slots // count)
-
-
-def largest_gamma(algo: AlgoSettings, continuous_size: int) -> float:
-    """The discount with no time limit: lower for a broad action, whose advantages are noisy."""
-    for_discrete, for_continuous = algo.largest_gammas
-    return math.pow(
-        for_continuous if continuous_size else for_discrete,
-        math.sqrt(action_breadth(continuous_size)),
-    )
-
-
-def gamma_within(time_limit: int | None, largest: float) -> float:
-    """The discount for `gamma=auto`: `largest`, lowered so that 1/(1-γ) stays within the limit."""
-    return min(largest, 1 - 1 / max(10, time_limit or math.inf))
-
-
-def start_sd(continuous_size: int, max_sd: float) -> float:
-    """PPO's first noise. It adds up over components, so few need more each to stray as far."""
-    return min(max_sd, max(0.5, 0.8 / math.sqrt(max(continuous_size, 1))))
 
 
 def plain_heads(
@@ -158,7 +107,7 @@ def plain_heads(
     has_roles = any(leaf.role != "both" for leaf in spaces.observations)
     hidden, shared = network.hidden, network.shared
     if hidden == "auto":
-        hidden = [64, 64] if not has_images else [256] if len(inputs) > 1 else []
+        hidden = rules.hidden_layers(len(inputs), has_images)
     if shared == "auto":  # convolutions cost too much to run twice; dense layers learn better apart
         shared = has_images and network.critic_hidden is None and not has_roles
     if shared and has_roles:

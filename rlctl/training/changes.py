@@ -13,7 +13,7 @@ from rlctl.errors import UsageError
 from rlctl.imports import anchored
 from rlctl.schema import checked, flattened, overridden
 from rlctl.storage import trust
-from rlctl.storage.checkpoint import Checkpoint
+from rlctl.storage.checkpoint import Checkpoint, Resolved
 from rlctl.storage.env_files import with_folder
 from rlctl.training.settings import Settings, resolve
 
@@ -41,7 +41,10 @@ ENV_ARGUMENTS = ("env.kwargs", "env.wrappers")
 # What the weights mean. A misfit in the other network settings shows in their shapes.
 ARCHITECTURE = tuple(
     f"network.{key}"
-    for key in ("hidden", "activation", "critic_activation", "memory", "same_padding")
+    for key in (
+        *("hidden", "activation", "critic_activation", "memory", "same_padding"),
+        *("normalise_observations", "normalise_values"),
+    )
 )
 
 
@@ -100,9 +103,9 @@ def check_same_network(saved: Checkpoint, settings: Settings) -> None:
 
 def describe_schedules(saved: Checkpoint, settings: Settings) -> str:
     """What a new total of steps does to the schedules."""
-    stored = checked(saved.config, Settings)
+    stored, resolved = checked(saved.config, Settings), next(iter(saved.policies.values())).resolved
     before, after = (
-        each.algo_settings().scheduled_values(saved.step, each.budget)
+        _with_autos(each, resolved).algo_settings().scheduled_values(saved.step, each.budget)
         for each in (stored, settings)
     )
     jumps = [
@@ -112,6 +115,11 @@ def describe_schedules(saved: Checkpoint, settings: Settings) -> str:
     ]
     now = f": {', '.join(jumps)}" if jumps else ""
     return f"Schedules now span {settings.budget:,} steps in place of {stored.budget:,}{now}."
+
+
+def _with_autos(settings: Settings, resolved: Resolved) -> Settings:
+    given = flattened(settings.as_data())
+    return settings.with_numbers({key: resolved[key] for key in resolved if given[key] == "auto"})
 
 
 def _refusal(key: str, value: Any) -> UsageError:

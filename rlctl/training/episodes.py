@@ -11,13 +11,14 @@ from rlctl.envs.protocol import Episode
 
 WINDOW = 30
 MOST_INFO_KEYS = 64
+LEAST_TIMEOUTS = 4  # that show a time limit
 
 
 class EpisodeWindow:
     def __init__(self) -> None:
         self.recent: Collection[Episode] = []
-        self.count = self.longest = 0
-        self.timed_out = False
+        self.count = 0
+        self.time_limit: int | None = None  # once found, it stays
         self.means: dict[str, Any] = {"episode_return": None, "episode_length": None, "episodes": 0}
 
     def add(self, parts: Sequence[Collection[Episode]]) -> None:
@@ -30,11 +31,10 @@ class EpisodeWindow:
         if not own:
             return
         self.count += len(own)
-        self.longest = max(self.longest, int(own.columns["length"].max()))
-        self.timed_out |= not own.columns["terminated"].all()
         # An iteration that ends more episodes than the window holds still counts them all.
         counted = EpisodeTable.joined([self.recent, own]).last(max(WINDOW, len(own)))
         self.recent = counted.last(WINDOW)
+        self.time_limit = self.time_limit or _time_limit_of(counted)
         figures = {key: column[~np.isnan(column)] for key, column in sorted(counted.info.items())}
         keys = [key for key in figures if len(figures[key])][:MOST_INFO_KEYS]
         self.means = {
@@ -43,31 +43,38 @@ class EpisodeWindow:
             "episodes": self.count,
         } | {f"info/{key}": float(figures[key].mean()) for key in keys}
 
-    @property
-    def time_limit(self) -> int | None:
-        """The longest episode so far, if any has run out of time."""
-        return self.longest if self.timed_out else None
-
-    def forget_time_limit(self) -> None:
-        self.longest, self.timed_out = 0, False
+    def forget_task(self) -> None:
+        """Drops what may not hold for an env with other settings."""
+        self.recent, self.time_limit = [], None
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "recent": [episode._asdict() for episode in self.recent],
             "means": self.means,
             "count": self.count,
-            "longest": self.longest,
-            "timed_out": self.timed_out,
+            "time_limit": self.time_limit,
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        totals = [state["count"], state["longest"], state["timed_out"]]
-        count, longest, timed_out = msgspec.convert(totals, tuple[int, int, bool])
+        totals = [state["count"], state["time_limit"]]
+        count, time_limit = msgspec.convert(totals, tuple[int, int | None])
         self.count = count - len(state["recent"])
-        self.add([[Episode(**fields) for fields in state["recent"]]])
+        self.add(
+            [msgspec.convert([list(Episode(**each)) for each in state["recent"]], list[Episode])]
+        )
         # The means may be over more episodes than are kept.
         self.means = msgspec.convert(state.get("means", self.means), dict[str, int | float | None])
-        self.longest, self.timed_out = longest, timed_out
+        self.time_limit = time_limit
+
+
+def _time_limit_of(episodes: EpisodeTable) -> int | None:
+    """The longest episode's length, if at least half of them ran out of time there.
+
+    Agents that take turns may differ by one move.
+    """
+    lengths = episodes.columns["length"]
+    timeouts = np.count_nonzero((lengths >= lengths.max() - 1) & ~episodes.columns["terminated"])
+    return int(lengths.max()) if timeouts >= max(LEAST_TIMEOUTS, len(lengths) / 2) else None
 
 
 def means_over(windows: Sequence[tuple[EpisodeWindow, int]]) -> dict[str, Any]:

@@ -16,10 +16,11 @@ from rlctl.algos.rollout import Rollout, acted
 from rlctl.engine import Engine
 from rlctl.envs.protocol import EnvBatch, Episode
 from rlctl.errors import RlctlError
+from rlctl.exploration.bonus import Bonus
 from rlctl.nets.names import named_tensors, to_arrays
 from rlctl.schema import Whole
 from rlctl.storage.checkpoint import SavedPolicy
-from rlctl.training import auto
+from rlctl.training import rules
 from rlctl.training.building import Built
 from rlctl.training.episodes import EpisodeWindow
 from rlctl.training.normalising import ObservationStatistics
@@ -55,6 +56,7 @@ class PolicyLearner:
         if built.is_new:
             self.algorithm.start_policy()
         self.statistics = ObservationStatistics(self.model.inputs, rollout, engine)
+        self.bonus = Bonus(self.model, rollout, engine)
         self.totals = torch.zeros(2, dtype=torch.float64, device=engine.device)
         self.take_totals = engine.capture(self._take_totals)
         self._follow_time_limit()
@@ -72,7 +74,8 @@ class PolicyLearner:
         """Learns from the rollout. Returns its transitions, and the iteration's figures."""
         self.episodes.add(finished)
         self._follow_time_limit()
-        self._limit_rewards(step)
+        if self.algorithm.settings.clip_outliers:
+            self._limit_rewards(step)
         if self.rollout.valid[:-1].any():  # its agents may all have been absent, or waiting
             self._update(generator)
         self.take_totals()
@@ -81,13 +84,15 @@ class PolicyLearner:
             raise Diverged(step)
         self.carried = self.collector.state_dict()
         rates = {"lr": self.scheduled["lr"], "gamma": self.gamma}
-        return int(transitions), self.episodes.means | figures | rates
+        return int(transitions), self.episodes.means | figures | rates | self.bonus.weights
 
     def _update(self, generator: np.random.Generator) -> None:
         # The normaliser must stay as it was in acting, except for a new model, which ignores it.
         new_model = not self.updates and self.model.inputs.needs_statistics
         if new_model:
             self.statistics.update()
+        if not self.rollout.competitive:  # there the opponent brings novelty, and every game pays
+            self.bonus.add(self.scheduled["novelty"], self.scheduled["goal_pull"], generator)
         with self._updating():
             if self.updates:
                 self.algorithm.update(generator)
@@ -126,7 +131,7 @@ class PolicyLearner:
     def _follow_time_limit(self) -> None:
         gamma = float(self.algorithm.settings.gamma)
         if "algo.gamma" in self.resolved:
-            gamma = auto.gamma_within(self.episodes.time_limit, gamma)
+            gamma = rules.gamma_within(self.episodes.time_limit, gamma)
         if gamma != self.gamma:
             self.gamma = gamma
             self.model.gammas.copy_(torch.tensor(self.settings.env.gammas(gamma)))
@@ -151,6 +156,7 @@ class PolicyLearner:
             "collector": self.carried,
             "episodes": self.episodes.state_dict(),
             "rewards": self.reward_limiter.state_dict(),
+            "bonus": self.bonus.state_dict(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -158,6 +164,7 @@ class PolicyLearner:
         self.episodes.load_state_dict(state["episodes"])
         self.updates, _ = msgspec.convert([state["updates"], self.episodes.count], list[Whole])
         self.reward_limiter.load_state_dict(state["rewards"])
+        self.bonus.load_state_dict(state["bonus"])
         self._follow_time_limit()
         self.collector.load_state_dict(state["collector"])
         self.carried = self.collector.state_dict()

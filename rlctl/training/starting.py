@@ -78,7 +78,7 @@ def resume(
             trainer.restore(saved, not changes.differing(saved, settings, changes.ENV_ARGUMENTS))
         if changes.differing(saved, settings, ("env.max_steps", "env.action_repeat", "env.kwargs")):
             for policy in learner.policies.values():
-                policy.episodes.forget_time_limit()
+                policy.episodes.forget_task()
         if settings.budget != saved.config["steps"]:
             display.notice(changes.describe_schedules(saved, settings))
 

@@ -8,9 +8,11 @@ import numpy as np
 from rlctl.envs.competition import sum_to_zero
 from rlctl.envs.spaces import Leaf
 from rlctl.errors import suggestion
+from rlctl.schema import flattened
 from rlctl.storage.checkpoint import Resolved
 from rlctl.training.learner import Learner
 from rlctl.training.policy_learner import PolicyLearner
+from rlctl.training.rules import RULES
 
 MASK_SOURCES = {
     "observation": 'from the observation\'s "action_mask"',
@@ -88,8 +90,14 @@ def _described(policy: PolicyLearner, learner: Learner) -> dict[str, str]:
         "does": "; ".join(map(_entry, spaces.actions)),
         "masks": masks if spaces.branches else "",
         "learns": f"{learner.settings.algo_name}, {', '.join(filter(None, layers))}",
+        "rules": ", ".join(_rules_in_use(policy, learner)) or "none",
     }
     return lines | {"chose": _chosen(policy.resolved)} if len(learner.policies) > 1 else lines
+
+
+def _rules_in_use(policy: PolicyLearner, learner: Learner) -> list[str]:
+    settings = flattened(learner.settings.with_numbers(learner.resolved).as_data())
+    return [rule.name for rule in RULES if rule.is_in_use(settings, policy.spaces.continuous_size)]
 
 
 def _chosen(resolved: Resolved) -> str:

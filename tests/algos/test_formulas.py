@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from torch import tensor
 
 from rlctl.algos.actor_critic import actor_loss
-from rlctl.algos.advantages import Transitions, damping, gae, standardised
+from rlctl.algos.advantages import Transitions, gae, standardised
 from rlctl.algos.losses import average, value_errors
 from rlctl.algos.optimisers import Adam, RmsProp, minimise
 from rlctl.algos.ppo import clipped_objective
@@ -184,12 +184,3 @@ def test_wide_layers_take_smaller_steps():
 )
 def test_schedules(schedule, factors):
     assert [schedule.factor(step, 100) for step in (0, 25, 120)] == pytest.approx(factors)
-
-
-def test_a_quiet_rollout_after_a_loud_one_is_damped_at_most_tenfold():
-    signs, valid, usual = tensor([-1.0, 1.0]).repeat(1024), torch.ones(2048), torch.zeros(())
-    assert damping(10 * signs, valid, usual) == 1
-    assert usual.item() == pytest.approx(10)  # a tenth of the way to 100
-    assert damping(signs, valid, usual).item() == pytest.approx(9.1**-0.5)
-    assert damping(1e-6 * signs, valid, usual).item() == pytest.approx(0.1)
-    assert damping(0 * signs, valid, usual) == 1

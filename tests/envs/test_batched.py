@@ -87,7 +87,7 @@ def test_gymnasiums_own_vector_cartpole_learns():
 @pytest.mark.parametrize("kwargs", ["max_steps:5", "max_steps:5,dict_spaces:true", "seed:1"])
 def test_real_vmas_trains_with_its_time_limit_told_from_a_true_end(kwargs):
     env = ("env=vmas:make_env", f"env.kwargs={{scenario:balance,{kwargs}}}", "env.max_steps=5")
-    with closing(make_learner(*env, *QUICK)) as learner:
+    with closing(make_learner(*env, *QUICK, "env.stagger=false")) as learner:
         learner.collect()
         figures = learner.learn()
         assert (
@@ -315,7 +315,7 @@ def test_a_curriculum_outlasts_a_resume_and_neither_the_check_nor_evaluation_mov
             )
         return Levelled if kind == "vector" else Levelled(8)
 
-    run = train(given(), steps=512, eval__every=256)
+    run = train(given(), steps=512, eval__every=256, env__stagger=False)
     run = rlctl.resume(run.path, env=given(), overrides={"steps": 768})
     # The episodes of 32 steps pay 4 times their mean level.
     assert [row["episode_return"] for row in run.metrics] == [4 * 16.5, 4 * 48.5, 4 * 80.5]

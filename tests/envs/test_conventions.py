@@ -112,7 +112,8 @@ def test_the_transitions_and_returns_are_those_worked_by_hand(convention, device
 )
 def test_a_time_limit_bootstraps_from_the_right_value(convention, valued):
     settings = ("env.num_envs=40", "env.workers=0", "algo.horizon=6", "algo.start_sd=1e-6")
-    with closing(make_learner(*named(convention), *settings, "algo.gamma=0.5")) as learner:
+    settings += ("algo.gamma=0.5", "env.stagger=false")
+    with closing(make_learner(*named(convention), *settings)) as learner:
         model, rollout = only_policy(learner).model, only_policy(learner).rollout
         with torch.no_grad():
             model.value_head.weight.normal_(generator=torch.Generator().manual_seed(0))

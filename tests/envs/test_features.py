@@ -99,7 +99,8 @@ def test_only_a_truncated_agent_has_a_future():
 
 
 def test_a_team_resumes_exactly():
-    env = (*tiny("Relay"), "algo.schedule={lr:{shape:constant},entropy:{shape:constant}}")
+    constant = (f"algo.schedule.{key}.shape=constant" for key in ("lr", "entropy", "novelty"))
+    env = (*tiny("Relay"), *constant)
     whole, half = (quick(env, "network.memory=8", steps=steps) for steps in (1200, 600))
     assert same_weights(whole, resume(half, "steps=1200"))
     assert len(evaluate(half, 3).returns) == 3

@@ -14,7 +14,7 @@ from rlctl.errors import RlctlError, UsageError
 from rlctl.schema import flattened
 from rlctl.storage import checkpoint
 from rlctl.storage.checkpoint import Damaged
-from rlctl.training import auto
+from rlctl.training import rules
 from tests.support import only_policy, resume, train
 from tests.training.tiny import SMALL, differences, newest, stopped
 
@@ -92,12 +92,13 @@ def test_a_resumed_run_keeps_what_auto_came_to_when_a_rule_changes(monkeypatch):
         "algo.gamma": 0.993,
         "algo.minibatch": 256,
         "algo.start_sd": 0.8,
-        "env.stagger": False,
+        "algo.entropy": 0.01,
+        "env.stagger": True,
     }
-    monkeypatch.setattr(auto, "ROLLOUT_SIZE", 512)
-    monkeypatch.setattr(auto, "LEAST_MINIBATCH", 64)
-    monkeypatch.setattr(auto, "largest_gamma", lambda *_: 0.5)
-    monkeypatch.setattr(auto, "start_sd", lambda *_: 0.1)
+    monkeypatch.setattr(rules, "ROLLOUT_SIZE", 512)
+    monkeypatch.setattr(rules, "LEAST_MINIBATCH", 64)
+    monkeypatch.setattr(rules, "largest_gamma", lambda *_: 0.5)
+    monkeypatch.setattr(rules, "start_sd", lambda *_: 0.1)
     assert differences(resume(run), unbroken) == []
     assert (
         only_policy(newest(resume(run, "steps=6200", "algo.horizon=4"))).resolved["algo.minibatch"]

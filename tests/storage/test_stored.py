@@ -7,11 +7,15 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import pytest
+import torch
 
 import rlctl
+from rlctl.algos.ppo import Ppo
+from rlctl.algos.rollout import acted
 from rlctl.config import presets
 from rlctl.errors import UsageError
 from rlctl.nets.model import Model
+from rlctl.nets.normalisers import moments, moving_rate
 from rlctl.schema import flattened
 from rlctl.storage import checkpoint, upgrades
 from rlctl.storage.folder import RunFolder
@@ -41,6 +45,34 @@ def as_owner(folder, name):
     return Path(shutil.copytree(STORED / folder / name, name))
 
 
+def learn_as_format_1_did(monkeypatch, state):
+    """Gives PPO two rules that it then had, so that its losses can be compared with those."""
+    compute, rescale = Ppo._compute_advantages, Model.rescale_critic
+    use_values, kept = Ppo._use_acting_values, {}
+
+    def measure_damping(ppo):
+        use_values(ppo)
+        rollout, usual = ppo.rollout, torch.tensor(state["own"]["usual_variance"])
+        errors = rollout.advantages(rollout.values, ppo.model.gammas, ppo.settings.gae_lambda)
+        summed = (errors * ppo.stream_weights).sum(1, keepdim=True)
+        variance = moments(summed, acted(rollout.valid))[1][0].float()
+        usual = usual.lerp(variance, moving_rate(len(summed)))
+        kept.update(ppo=ppo, damping=(variance / usual).clamp(0.01, 1).sqrt())
+
+    def damped(ppo):
+        compute(ppo)
+        ppo.advantages.mul_(kept["damping"])
+
+    def shifted(model, returns, valid):
+        mean, scatter = (x.float() for x in moments(returns - acted(kept["ppo"].values), valid))
+        shared = mean * (mean**2 / (mean**2 + scatter)) ** 2
+        rescale(model, returns, valid, shared * min(1, 10 * moving_rate(len(returns))))
+
+    monkeypatch.setattr(Ppo, "_use_acting_values", measure_damping)
+    monkeypatch.setattr(Ppo, "_compute_advantages", damped)
+    monkeypatch.setattr(Model, "rescale_critic", shifted)
+
+
 def test_every_older_format_and_every_algorithm_is_stored():
     assert {f"format-{version}" for version in upgrades.STEPS} <= set(FORMATS)
     assert set(presets.options("algo", [presets.CONF])) <= {name for _, name in RECORDS}
@@ -67,7 +99,12 @@ def test_a_stored_run_resumes_in_mid_episode_as_its_own_version_went_on(folder, 
             "fan_ins",
             lambda model: {k: len(k) if k.ndim == 2 else v for k, v in fan_ins(model).items()},
         )
-    resume(run, display=notices)
+    is_ppo = saved.config["algo"]["name"] == "ppo"
+    if is_ppo:
+        learn_as_format_1_did(
+            monkeypatch, saved.training.learner["policies"]["default"]["algorithm"]
+        )
+    resume(run, *(["engine=eager"] if is_ppo else []), display=notices)
 
     assert [each for each in notices.messages if "now rounds as" not in each] == []
     assert (run / "metrics.jsonl").read_bytes().startswith(history)

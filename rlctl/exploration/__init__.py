@@ -1,0 +1,1 @@
+"""Bonuses that guide learning while the env's own reward is absent or rare."""
