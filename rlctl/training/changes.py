@@ -7,13 +7,14 @@ import msgspec
 import torch
 from msgspec.structs import replace
 
+from rlctl.algos.settings import AlgoSettings
 from rlctl.envs.factory import is_importable
 from rlctl.envs.opening import threaded_simulator
 from rlctl.errors import UsageError
 from rlctl.imports import anchored
 from rlctl.schema import checked, flattened, overridden
 from rlctl.storage import trust
-from rlctl.storage.checkpoint import Checkpoint, Resolved
+from rlctl.storage.checkpoint import Checkpoint
 from rlctl.storage.env_files import with_folder
 from rlctl.training.settings import Settings, resolve
 
@@ -101,25 +102,19 @@ def check_same_network(saved: Checkpoint, settings: Settings) -> None:
             raise UsageError(f"The weights of init_from need {_typed(key, value)}. Add that.")
 
 
-def describe_schedules(saved: Checkpoint, settings: Settings) -> str:
-    """What a new total of steps does to the schedules."""
-    stored, resolved = checked(saved.config, Settings), next(iter(saved.policies.values())).resolved
-    before, after = (
-        _with_autos(each, resolved).algo_settings().scheduled_values(saved.step, each.budget)
-        for each in (stored, settings)
-    )
+def describe_schedules(saved: Checkpoint, algo: AlgoSettings, budget: int) -> str:
+    """What a new total of steps does to the schedules of the first policy, which has `algo`."""
+    resolved = next(iter(saved.policies.values())).resolved
+    stored = checked(saved.config, Settings).with_numbers(resolved)
+    before = stored.algo_settings().scheduled_values(saved.step, stored.budget)
+    after = algo.scheduled_values(saved.step, budget)
     jumps = [
         f"algo.{name} goes from {before[name]:.3g} to {after[name]:.3g}"
         for name in after
         if before[name] != after[name]
     ]
     now = f": {', '.join(jumps)}" if jumps else ""
-    return f"Schedules now span {settings.budget:,} steps in place of {stored.budget:,}{now}."
-
-
-def _with_autos(settings: Settings, resolved: Resolved) -> Settings:
-    given = flattened(settings.as_data())
-    return settings.with_numbers({key: resolved[key] for key in resolved if given[key] == "auto"})
+    return f"Schedules now span {budget:,} steps in place of {stored.budget:,}{now}."
 
 
 def _refusal(key: str, value: Any) -> UsageError:

@@ -1,7 +1,7 @@
 """The rules that the default adds to published PPO: their switches, and their formulas.
 
-docs/algorithms.md gives the reason for each, and docs/results.md what it is worth. A rule may
-depend on the spaces and on what the run measures, and never on an env's name.
+docs/algorithms.md gives the reason for each, and benchmarks/ablation.py measures its worth. A rule
+may depend on the spaces and on what the run measures, and never on an env's name.
 """
 
 import math

@@ -80,7 +80,8 @@ def resume(
             for policy in learner.policies.values():
                 policy.episodes.forget_task()
         if settings.budget != saved.config["steps"]:
-            display.notice(changes.describe_schedules(saved, settings))
+            algo = next(iter(learner.policies.values())).algorithm.settings
+            display.notice(changes.describe_schedules(saved, algo, settings.budget))
 
         if home and home.holds_run() and not home.has_sound_after(saved.step):
             folder = home

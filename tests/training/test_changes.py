@@ -182,3 +182,9 @@ def test_init_from_refuses_a_misfit_before_making_a_folder():
         with pytest.raises(UsageError, match=message):
             train(*fitting, *overrides)
     assert not Path("new").exists()
+
+
+def test_an_extension_may_hand_a_scheduled_setting_back_to_auto():
+    run, display = train(*WALK, "algo.entropy=0.5"), Notices()
+    resume(run, "steps=1000", "algo.entropy=auto", display=display)
+    assert "algo.entropy goes from 0 to 0.00" in display.messages[0]
