@@ -89,10 +89,8 @@ def tabulate(results: dict[Task, list[Row]]) -> Table:
         if task.target is not None and mean < task.target:
             target += ", missed"
         each = ", ".join(map(number, returns))
-        score = f"{task.normalised(mean):.2f}"
-        table.add_row(
-            task.name, f"{task.steps:,}", number(mean), each, target, score, f"{seconds:.0f}"
-        )
+        steps, score = f"{rows[0]['step']:,}", f"{task.normalised(mean):.2f}"
+        table.add_row(task.name, steps, number(mean), each, target, score, f"{seconds:.0f}")
         scores.append([task.normalised(value) for value in returns])
         total_seconds += seconds
     table.add_row("all", "", "", "", "", summed_up(scores), f"{total_seconds:.0f}")
