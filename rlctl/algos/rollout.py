@@ -73,6 +73,10 @@ class Rollout:
         )
         return gae(steps, gammas, lam).flatten(0, 1)
 
+    def continues(self) -> Tensor:
+        """Where a step led to an observation to act on in the same episode, [horizon, slots]."""
+        return (self.valid & ~self.first)[1:]
+
     def zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.zeros(self.horizon + 1, self.slots, *shape, dtype=dtype, device=self.device)
 

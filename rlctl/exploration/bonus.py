@@ -74,7 +74,7 @@ class Bonus:
 
     def _standardised(self, distances: Tensor) -> Tensor:
         """0 for padding, and for an episode's first observation, which no action led to."""
-        counts = (self.rollout.valid & ~self.rollout.first)[1:]
+        counts = self.rollout.continues()
         return standardised(distances.flatten(), counts.flatten(), centre=True).view_as(distances)
 
     def _surprise(self) -> Tensor:

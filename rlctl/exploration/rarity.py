@@ -50,7 +50,7 @@ class Rarity:
         successes = rewarded + int(self.was_rewarded.sum())
         share = successes / max(successes + unrewarded, rollout.slots)
 
-        in_goal = (reward > usual) & has_acted & (rollout.valid & ~rollout.first)[1:]
+        in_goal = (reward > usual) & has_acted & rollout.continues()
         in_goal[1:] &= in_goal[:-1].clone()
         in_goal[0] = False
         moved = moving_rate(reward.numel()) * (float(in_goal.float().mean()) - tally.in_goal)
