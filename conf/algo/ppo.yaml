@@ -10,6 +10,8 @@ ratio: joint # or per_component: one clipped ratio for each part of the action
 value_clip: null # how far a value may move in one iteration, in standard deviations of the returns
 value_weight: 0.5 # the weight of the value loss
 entropy: auto # the weight of the entropy bonus; auto is 0.01, and less for an action of over 6 continuous components
+reference_pull: auto # the weight of the KL from a slow average of the policy; auto is 0.2 in a competitive game, and else 0
+reference_rate: 0.05 # how far that average moves toward the policy in an iteration
 variance: global # Gaussian actions have one learned sd, or with network one that depends on the observation
 start_sd: auto # the first sd, with the action's bounds scaled to -1 and 1; auto is 0.8 / sqrt(components), and at least 0.5
 min_sd: 0.4 # the least geometric mean of the global sd; start_sd caps it, and it wins over max_sd

@@ -12,7 +12,7 @@ from rlctl.algos.rollout import Rollout
 from rlctl.engine import Engine
 from rlctl.envs.spaces import Array
 from rlctl.nets.body import RecurrentState
-from rlctl.nets.distributions import Action
+from rlctl.nets.distributions import Action, Distribution
 from rlctl.nets.model import Model, Output
 
 
@@ -49,13 +49,22 @@ class Minibatch:
 
     def forward(self, model: Model) -> Output:
         """Runs the model on these rows, with their masks, from the memory that acting had."""
-        rollout, state = self.rollout, None
-        if rollout.memory is not None:
-            memory = rollout.memory.flatten(0, 1).index_select(0, self.rows[: self.width])
-            waiting = None if rollout.waiting is None else self._by_step(rollout.waiting)
-            state = RecurrentState(memory, self._by_step(rollout.first), waiting)
-        mask = None if rollout.mask is None else self.take(rollout.mask)
-        return model.forward(self.observations, mask, state)
+        return model.forward(self.observations, self._mask(), self._state(model.memory_size))
+
+    def policy(self, model: Model) -> Distribution:
+        """The same for the actor alone."""
+        return model.policy(self.observations, self._mask(), self._state(model.actor_memory))[0]
+
+    def _mask(self) -> Tensor | None:
+        return None if self.rollout.mask is None else self.take(self.rollout.mask)
+
+    def _state(self, size: int) -> RecurrentState | None:
+        rollout = self.rollout
+        if rollout.memory is None:
+            return None
+        memory = rollout.memory.flatten(0, 1).index_select(0, self.rows[: self.width])
+        waiting = None if rollout.waiting is None else self._by_step(rollout.waiting)
+        return RecurrentState(memory[:, :size], self._by_step(rollout.first), waiting)
 
     def _by_step(self, flags: Tensor) -> Tensor:
         return self.take(flags).view(self.length, self.width)

@@ -12,13 +12,14 @@ from rlctl.algos.advantages import explained_variance, standardised
 from rlctl.algos.base import Algorithm
 from rlctl.algos.losses import average, value_errors
 from rlctl.algos.minibatches import Minibatch, Minibatches, capture_revaluing
+from rlctl.algos.reference import Reference
 from rlctl.algos.rollout import Rollout, acted
 from rlctl.algos.settings import AlgoSettings
 from rlctl.engine import Engine
 from rlctl.envs.spaces import Array, Spaces
 from rlctl.nets.model import Model
 from rlctl.nets.settings import Heads, NetworkSettings
-from rlctl.schema import Count, NonNegative, Positive
+from rlctl.schema import Count, Fraction, NonNegative, Positive
 
 LARGEST_GUIDED_RATIO = 2.0  # a heuristic's action can be so unlikely that its ratio explodes
 LARGEST_LOG_RATIO = 20  # so that no other ratio overflows
@@ -32,6 +33,7 @@ class PpoSettings(AlgoSettings, frozen=True):
         "value_clip",
         "value_weight",
         "entropy",
+        "reference_pull",
         "min_sd",
         "max_sd",
     )
@@ -47,6 +49,8 @@ class PpoSettings(AlgoSettings, frozen=True):
     value_clip: Positive | None
     value_weight: NonNegative
     entropy: NonNegative | Literal["auto"]
+    reference_pull: NonNegative | Literal["auto"]
+    reference_rate: Fraction
     variance: Literal["global", "network"]
     start_sd: Positive | Literal["auto"]
     min_sd: NonNegative
@@ -86,6 +90,7 @@ class Ppo(Algorithm[PpoSettings]):
         # Valuing the rollout again costs little, unless it takes convolutions or memory.
         is_costly = model.inputs.images or model.memory_size
         self.estimates = 1 if is_costly else max(1, min(settings.estimates, self.epochs // 2))
+        self.reference = Reference(model) if settings.reference_pull else None
 
         self.use_acting_values = engine.capture(self._use_acting_values)
         self.compute_advantages = engine.capture(self._compute_advantages)
@@ -95,6 +100,11 @@ class Ppo(Algorithm[PpoSettings]):
 
     def start_policy(self) -> None:
         self.model.start_at(torch.zeros(()), torch.tensor(self.start_sd))
+        if self.reference:
+            self.reference.follow(1)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return self.reference.tensors() if self.reference else {}
 
     def update(self, generator: np.random.Generator) -> None:
         """Takes a gradient step on each minibatch of all epochs.
@@ -102,6 +112,8 @@ class Ppo(Algorithm[PpoSettings]):
         Published PPO computes the advantages once, which is `estimates=1`. With more, the critic
         values the rollout again between equal shares of the steps.
         """
+        if self.reference:
+            self.reference.follow(self.settings.reference_rate)
         minibatches = self.minibatches.epochs(self.epochs, generator)
         for estimate, share in enumerate(np.array_split(minibatches, self.estimates)):
             if estimate == 0:
@@ -164,9 +176,12 @@ class Ppo(Algorithm[PpoSettings]):
         value_clip = scheduled["value_clip"] if self.settings.value_clip else None
         value_loss = average(value_errors(output.values, old_values, targets, value_clip), valid)
 
-        # The entropy bonus, and the step.
+        # The entropy bonus, the pull toward the reference, and the step.
         entropy = average(output.policy.entropy(), valid)
         loss = policy_loss + scheduled["value_weight"] * value_loss - scheduled["entropy"] * entropy
+        if self.reference:
+            divergence = average(self.reference.divergence(output.policy, batch), valid)
+            loss = loss + scheduled["reference_pull"] * divergence
         self.minimise(loss)
         self._bound_sd()
 

@@ -79,6 +79,16 @@ class Distribution:
             parts.append((self.log_sd + (0.5 + LOG_ROOT_TAU)).expand_as(self.mean))
         return join(parts).sum(1)
 
+    def kl(self, other: "Distribution") -> Tensor:
+        """KL(self ‖ other), summed over components and branches, [batch]."""
+        pairs = zip(self.log_probabilities, other.log_probabilities, strict=True)
+        parts = [(ours.exp() * (ours - theirs)).sum(-1) for ours, theirs in pairs]
+        if self.mean.shape[1]:
+            log_ratio = self.log_sd - other.log_sd
+            z = (self.mean - other.mean) * (-other.log_sd).exp()
+            parts.append(0.5 * (z * z + (2 * log_ratio).exp() - 1) - log_ratio)
+        return join(parts).sum(1)
+
     def _by_run(self, flat: Tensor) -> list[Tensor]:
         parts = split(flat, [count * choices for count, choices in self.runs])
         return [part.unflatten(1, run) for part, run in zip(parts, self.runs, strict=True)]

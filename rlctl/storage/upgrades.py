@@ -27,7 +27,9 @@ ADDED_SETTINGS: dict[str, Data] = {
     "algo": {"clip_outliers": True, "novelty": 0.0, "goal_pull": 0.0},
     "eval": {"mode": "greedy"},
 }
-ADDED_TO_ALGORITHMS: dict[str, Data] = {"ppo": {"target_kl": None}}
+ADDED_TO_ALGORITHMS: dict[str, Data] = {
+    "ppo": {"target_kl": None, "reference_pull": 0.0, "reference_rate": 0.05}
+}
 
 
 def upgrade_checkpoint(data: Data) -> Data:

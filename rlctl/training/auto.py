@@ -67,6 +67,11 @@ def resolve_for_policy(
         choose("algo.minibatch", algo.minibatch, rules.minibatch(slots, int(algo.horizon)))
         choose("algo.epochs", algo.epochs, rules.epochs(slots))
         choose("algo.entropy", algo.entropy, rules.entropy(continuous_size))
+        choose(
+            "algo.reference_pull",
+            algo.reference_pull,
+            0.2 if settings.env.competitive is True else 0,
+        )
         choose("algo.start_sd", algo.start_sd, rules.start_sd(continuous_size, algo.max_sd))
     return choices.made
 
