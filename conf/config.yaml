@@ -16,7 +16,14 @@ device: auto # cpu, cuda or cuda:N; auto takes a GPU for convolutions, large min
 threads: auto # torch's threads; auto is all cores for large networks or minibatches, and else 1
 engine: auto # eager is plain torch, slower and easier to debug; check runs both, and stops where they disagree
 init_from: null # a run or checkpoint whose weights and normalisers start this run
+demos: null # a file from eval --record, or minari:DATASET, to imitate before learning from reward
 tensorboard: false # also log to the run's tensorboard/ folder
+wandb: false # also log to Weights & Biases, which its WANDB_ variables set up
+mlflow: false # also log to MLflow, which its MLFLOW_ variables set up
+
+stop: # ends the run as finished, before its steps are done
+  score: null # when an evaluation reaches this, by eval.metric
+  minutes: null # within this time; schedules then follow the clock, and steps=auto sets no limit
 
 env:
   id: CartPole-v1 # a Gymnasium id, module:Id-v0, file.py:Name or module:Name; env=ID is short for this
@@ -41,13 +48,15 @@ env:
   atari_threads: true # ALE's threaded env; false is slower, and resumes exactly
 
 network:
-  encoder: auto # for images: auto, mlp, atari, simple_cnn, resnet or file.py:function; network=NAME sets it
+  # For images: auto, mlp, atari, simple_cnn, resnet or board. For tables of entities: attention. network=NAME sets it.
+  # Your own module, as file.py:function, reads the images or, where there are none, the whole observation.
+  encoder: auto
   encoders: {} # the same for single entries, as in network.encoders.wrist=resnet
   layout: auto # of images: hwc or chw; auto takes the shorter end for the channels
   same_padding: false # pad the atari and simple_cnn encoders as TensorFlow's SAME does
   hidden: auto # dense layers after the encoders, as in [256, 256]; docs/networks.md has the auto rule
   critic_hidden: null # the critic's, if they differ
-  activation: tanh # of those layers: tanh, relu, leaky_relu or silu
+  activation: tanh # of those layers: tanh, relu, leaky_relu, silu, elu or gelu
   critic_activation: null # the critic's, if it differs
   memory: 0 # LSTM units
   shared: auto # one body for actor and critic; auto shares convolutions under PPO
@@ -93,6 +102,8 @@ checkpoint:
 eval:
   every: auto # steps between evaluations, or 0 for none; auto holds them to a twentieth of the steps
   episodes: 10 # in each evaluation during training; in a competitive game, the fewest against each opponent
+  metric: return # picks best.ckpt and ranks a sweep: return, length, info/KEY or any logged key; -KEY if less is better
+  env: {} # env settings that differ in evaluation, as in eval.env.kwargs.split=test
   mode: auto # greedy or sample; auto is greedy unless sampled play is clearly better
   seed: 1_000_000 # the first episode's seed; rlctl eval starts from 0, so it scores best.ckpt on other episodes
 

@@ -42,7 +42,8 @@ class Run:
         self._checkpoint = result.checkpoint.absolute()
         self.path: Path = result.folder.path
         self.last_row: Row = result.row
-        self.score = result.score  # the final rating or evaluation, or else training's return
+        self.score = result.score  # by eval.metric: the final evaluation's, or else training's
+        self.measure = result.measure
 
     @cached_property
     def policy(self) -> Policy:
@@ -96,11 +97,16 @@ def train_composed(
     factory: Factory | None = None,
     callback: Callback | None = None,
     progress: bool = True,
+    launched: float | None = None,
 ) -> Run:
-    """Trains a new run from a whole config, such as the command has composed."""
+    """Trains a new run from a whole config, such as the command has composed.
+
+    `stop.minutes` counts from `launched`, a time of `perf_counter`, or else from now.
+    """
     with as_guest() as host:
         settings, callback = resolve(config).with_factory(factory), host.calling(callback)
-        return Run(starting.train(settings, _display(progress), machine.cores(), callback))
+        display, cores = _display(progress), machine.cores()
+        return Run(starting.train(settings, display, cores, callback, launched))
 
 
 def resume(
@@ -148,13 +154,15 @@ def evaluate(
     overrides: Mapping[str, Any] | None = None,
     video: str | Path | None = None,
     record: str | Path | None = None,
+    watch: bool = False,
     opponent: Named | None = None,
     watchers: Sequence[Watcher] = (),
 ) -> Evaluation:
     """Plays `episodes` episodes. `overrides` changes the env, as in {"env.kwargs.g": 12}.
 
     With `sample` left out, the policy acts in the mode that the checkpoint stores. Against an
-    `opponent`, which is "random", a run or a function, it takes each side in turn.
+    `opponent`, which is "random", a run or a function, it takes each side in turn. `watch` shows
+    the episodes in a window.
     """
     factory, overrides = _with_env(env, overrides)
     with as_guest():
@@ -169,6 +177,7 @@ def evaluate(
             factory=factory,
             video=_path(video),
             record=_path(record),
+            watch=watch,
             watchers=watchers,
             opponent=opponent,
         )

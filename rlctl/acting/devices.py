@@ -39,8 +39,7 @@ def choose_engine(
 
     It is checked against eager torch throughout for `engine=check`, and else for users' code.
     """
-    has_own_encoder = any(":" in image.encoder for image in model.inputs.images)
-    check: Check = "always" if engine == "check" else "start" if has_own_encoder else "off"
+    check: Check = "always" if engine == "check" else "start" if model.has_own_modules else "off"
     if device == "auto":
         is_heavy = model.inputs.images or rows * _count_weights(model) >= WORK_FOR_GPU
         device = "cuda" if is_heavy and torch.cuda.is_available() else "cpu"
@@ -92,12 +91,12 @@ def _has_large_images(model: Model) -> bool:
 
 
 def _suits_native(model: Model) -> bool:
-    """Whether the native engine suits it, which has kernels for the strided encoders only.
+    """Whether the native engine suits it, which has kernels for all but resnet and own ones.
 
     Large images also need AVX2 or AVX-512, and threads. Where the processor computes in bfloat16,
     they are left to torch, which can use that.
     """
-    if any(image.encoder not in ("atari", "simple_cnn") for image in model.inputs.images):
+    if any(image.encoder not in ("atari", "simple_cnn", "board") for image in model.inputs.images):
         return False
     if not _has_large_images(model):
         return True

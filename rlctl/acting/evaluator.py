@@ -17,6 +17,7 @@ from rlctl.acting.sides import Sides, mean_return
 from rlctl.engine import Engine
 from rlctl.envs.buffers import StepBuffers
 from rlctl.envs.episode_plan import EpisodePlan
+from rlctl.envs.episode_table import EpisodeTable
 from rlctl.envs.findings import Findings
 from rlctl.envs.opening import open_envs
 from rlctl.envs.protocol import EnvBatch, Episode
@@ -25,6 +26,7 @@ from rlctl.envs.surroundings import own_global_generators, seed_global_generator
 from rlctl.envs.values import EnvMistake
 from rlctl.errors import RlctlError
 from rlctl.nets.model import Model
+from rlctl.reports.display import OnProgress, ignore_progress
 from rlctl.storage.checkpoint import Mode
 
 # Called with the envs after each step, and before the first, with the episodes that just ended.
@@ -66,8 +68,9 @@ class Evaluator:
         plan: EpisodePlan,
         engine: Engine,
         cores: int,
+        progress: OnProgress = ignore_progress,
     ) -> None:
-        self.models, self.plan, self.engine = models, plan, engine
+        self.models, self.plan, self.engine, self.progress = models, plan, engine, progress
         self.name, self.count = settings.id, plan.episodes or 0
         num_envs = min(settings.num_envs, self.count)
         if not findings.is_simulator:
@@ -89,7 +92,8 @@ class Evaluator:
             if any(own):
                 policies[name] = fmean(map(mean_return, filter(None, own)))
         returns = list(map(mean_return, games.values()))
-        return Evaluation(returns, mode=mode, policies=policies, **figures)
+        info = _info_means([episode for game in games.values() for episode in game])
+        return Evaluation(returns, mode=mode, policies=policies, info=info, **figures)
 
     def match(
         self,
@@ -119,6 +123,7 @@ class Evaluator:
             [own for own, _ in results.values()],
             mode=mode,
             policies={name: fmean(returns) for name, returns in by_policy.items()},
+            info=_info_means([each for n, game in games.items() for each in sides.own(n, game)]),
             margins=[own - fmean(others) for own, others in results.values()],
             outcomes=[int(np.sign(own - max(others))) for own, others in results.values()],
             has_chance=player.samples or opponent.samples,
@@ -158,6 +163,7 @@ class Evaluator:
                 began[:] = buffers.began
                 for each in fingerprints:
                     each.take_in()
+                self.progress("evaluating", len(games), self.count)
                 for watch in watchers:
                     watch(envs, ended)
         return dict(sorted(games.items())), {
@@ -188,3 +194,7 @@ class Evaluator:
 
     def close(self) -> None:
         self.envs.close()
+
+
+def _info_means(episodes: Sequence[Episode]) -> dict[str, float]:
+    return EpisodeTable.of(episodes).info_means() if episodes else {}

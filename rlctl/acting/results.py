@@ -20,6 +20,7 @@ class Evaluation:
     distinct: int  # how many differed from all earlier ones, in an observation or the return
     step: int | None = None  # of the checkpoint that played
     policies: dict[str, float] = field(default_factory=dict)  # each one's mean return
+    info: dict[str, float] = field(default_factory=dict)  # the means of the episodes' last infos
 
     @property
     def mean_return(self) -> float:

@@ -33,6 +33,10 @@ class Sides:
         """The policy that the run plays with in that episode."""
         return self.names[index % self.count % len(self.names)]
 
+    def own(self, index: int, episodes: Sequence[Episode]) -> list[Episode]:
+        """Those of the agents on the run's side."""
+        return [e for e in episodes if self.of_slots[e.policy][e.slot] == index % self.count]
+
     def returns(self, index: int, episodes: Sequence[Episode]) -> tuple[float, list[float]]:
         """The return of the run's side in that episode, and those of the others."""
         by_side: list[list[Episode]] = [[] for _ in range(self.count)]

@@ -76,6 +76,15 @@ class Algorithm(ABC, Generic[S]):
     def start_policy(self) -> None:
         """Sets the starting mean and sd of a new model."""
 
+    def after_imitation(self) -> None:
+        """Follows the fitting of the model to demonstrations."""
+
+    def slow_actor(self, factor: float) -> None:
+        """Scales the learning rate of every network but a critic of its own."""
+        for name, optimiser in self.optimisers.items():
+            if name != "critic":
+                optimiser.lr_factor.fill_(factor)
+
     @abstractmethod
     def update(self, generator: np.random.Generator) -> None:
         """Learns from the rollout. All chance must come from `generator`."""

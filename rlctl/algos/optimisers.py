@@ -37,7 +37,7 @@ class Optimiser(ABC):
                 self.rate_scale.as_strided(*place).fill_(
                     min(1, lr_width / fan_ins[parameter]) ** 0.5
                 )
-        self.state = self.first_state()
+        self.state, self.lr_factor = self.first_state(), self.weights.new_ones(())
 
     def named_state(self, network: str, names: Mapping[Tensor, str]) -> dict[str, Tensor]:
         """Views of the state: each average by its parameter's name, and the rest by `network`."""
@@ -51,6 +51,11 @@ class Optimiser(ABC):
                 named[f"{kind}/{names[parameter]}"] = view
         return named
 
+    def forget(self) -> None:
+        """Puts the state back as it was at first."""
+        for name, first in self.first_state().items():
+            self.state[name].copy_(first)
+
     def step(self, gradients: Sequence[Tensor], lr: Tensor) -> None:
         for place, gradient in zip(self.gradients, gradients, strict=True):
             place.copy_(gradient)
@@ -58,7 +63,9 @@ class Optimiser(ABC):
             norm = (self.gradient * self.gradient).sum().sqrt()
             self.gradient.mul_((self.max_norm / (norm + 1e-6)).clamp(max=1))
         direction, factor = self.direction()
-        self.weights.addcmul_(direction.mul_(self.rate_scale), lr * factor, value=-1)
+        self.weights.addcmul_(
+            direction.mul_(self.rate_scale), lr * self.lr_factor * factor, value=-1
+        )
 
     @abstractmethod
     def first_state(self) -> dict[str, Tensor]: ...

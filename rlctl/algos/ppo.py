@@ -37,7 +37,8 @@ class PpoSettings(AlgoSettings, frozen=True):
         "min_sd",
         "max_sd",
     )
-    fixed: ClassVar = (*AlgoSettings.fixed, "variance", "start_sd")
+    fixed: ClassVar = (*AlgoSettings.fixed, "variance", "start_sd", "reference_pull")
+    auto_finals: ClassVar = ("entropy",)
 
     minibatch: Count | Literal["auto"]
     epochs: Count | Literal["auto"]
@@ -100,6 +101,9 @@ class Ppo(Algorithm[PpoSettings]):
 
     def start_policy(self) -> None:
         self.model.start_at(torch.zeros(()), torch.tensor(self.start_sd))
+        self.after_imitation()
+
+    def after_imitation(self) -> None:
         if self.reference:
             self.reference.follow(1)
 

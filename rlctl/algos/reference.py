@@ -24,7 +24,9 @@ class Reference:
         self.model = deepcopy(model, shared).eval()
         self.latest = acting_tensors(model)
         copies = acting_tensors(self.model).items()
-        self.averages = {name: each for name, each in copies if each is not self.latest[name]}
+        self.averages = {
+            name: each.detach() for name, each in copies if each is not self.latest[name]
+        }
 
     @torch.no_grad()
     def follow(self, rate: float) -> None:

@@ -86,6 +86,8 @@ def train(context: typer.Context) -> None:
     rlctl train env=pong                            a preset
     rlctl train env=classic/connect_four_v3         a PettingZoo game, by self-play
     rlctl train network.memory=64                   an LSTM
+    rlctl train stop.minutes=10 stop.score=450      until either is reached
+    rlctl train demos=expert.npz                    imitate first, and then improve
     rlctl train -m algo.lr=3e-4,1e-3 seed=0,1,2     a sweep of six runs
     rlctl train -m seed=0,1 hydra/launcher=joblib   on all cores
     rlctl train checkpoint.path=runs/first          choose the run folder
@@ -142,6 +144,7 @@ def evaluate(
     record: Annotated[
         Path | None, typer.Option(help="Save the episodes and their scores, as .npz.")
     ] = None,
+    watch: Annotated[bool, typer.Option("--watch", help="Show the episodes in a window.")] = False,
     opponent: Annotated[
         str | None, typer.Option(help="Play against random, another run, or file.py:function.")
     ] = None,
@@ -163,7 +166,9 @@ def evaluate(
         from rlctl.cli.eval_command import show_evaluation  # torch reads variables on import
 
         typed = overrides or []
-        show_evaluation(path, typed, episodes, json, video=video, record=record, **options)
+        show_evaluation(
+            path, typed, episodes, json, video=video, record=record, watch=watch, **options
+        )
 
 
 @app.command()
@@ -203,6 +208,10 @@ def report(
     plot: Annotated[
         Path | None, typer.Option(help="Draw the learning curves, as .png, .svg or .pdf.")
     ] = None,
+    metric: Annotated[
+        str | None,
+        typer.Option(help="Rank by this, such as info/is_success. Default: the runs' eval.metric."),
+    ] = None,
 ) -> None:
     """Compare runs by the settings that differ, over their seeds.
 
@@ -212,7 +221,7 @@ def report(
     """
     from rlctl.cli import report_command
 
-    report_command.report(paths, json, plot)
+    report_command.report(paths, json, plot, metric)
 
 
 def main() -> None:

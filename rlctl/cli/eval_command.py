@@ -12,6 +12,7 @@ from typing import Any
 
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 from rich.table import Table
+from rich.text import Text
 
 from rlctl.acting.results import Evaluation, Match
 from rlctl.api import evaluate
@@ -90,4 +91,6 @@ def _table(result: Evaluation) -> Table:
         table.add_row("draws", f"{result.draws:.1%}")
         table.add_row("losses", f"{result.losses:.1%}")
     table.add_row("mean length", number(fmean(result.lengths)))
+    for key, mean in result.info.items():
+        table.add_row(Text(f"info/{key}"), number(mean))
     return table

@@ -9,6 +9,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
 from hydra.core.hydra_config import HydraConfig
@@ -22,14 +23,13 @@ from rlctl.console import console
 from rlctl.reports import display
 from rlctl.schema import checked
 from rlctl.storage import variables
-from rlctl.storage.metrics import measure_of
 
 if TYPE_CHECKING:
     from rlctl.api import Run
 
 
 def train(typed: Sequence[str]) -> None:
-    arguments = read_arguments(typed)
+    launched, arguments = perf_counter(), read_arguments(typed)
     if arguments.is_question:
         answer(arguments)
         return
@@ -50,7 +50,7 @@ def train(typed: Sequence[str]) -> None:
 
             checked(data, Settings)  # most mistakes show before torch's slow import
             from rlctl import api
-        _sign_off(api.train_composed(data))
+        _sign_off(api.train_composed(data, launched=launched))
 
 
 def resume(path: Path, typed: Sequence[str], trusted: bool) -> None:
@@ -91,10 +91,10 @@ def _quick_imports() -> Iterator[None]:
 def _sign_off(run: "Run") -> None:
     row, folder = run.last_row, shlex.quote(str(run.path))
     played = "in evaluation" if "eval_return" in row else "in training"
-    against = ""
-    if measure_of(row) == "rating":
+    name, against = run.measure.name(row), ""
+    if name == "rating":
         played, against = "with random play at 0", " --opponent random"
     console().print(
-        f"{measure_of(row).title()} {display.number(run.score)} {played}, after {row['step']:,} "
-        f"steps and {row['seconds']:,.1f} s.\nNext: rlctl eval {folder}{against}"
+        f"{name.title() if name.isalpha() else name} {display.number(run.score)} {played}, after "
+        f"{row['step']:,} steps and {row['seconds']:,.1f} s.\nNext: rlctl eval {folder}{against}"
     )

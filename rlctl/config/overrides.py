@@ -13,9 +13,26 @@ from hydra.errors import HydraException
 from rlctl.config import presets
 from rlctl.errors import UsageError, suggestion
 
-OPEN_MAPPINGS = ("env.kwargs", "env.streams", "env.policies", "algo.schedule", "network.encoders")
+OPEN_MAPPINGS = (
+    "env.kwargs",
+    "env.streams",
+    "env.policies",
+    "algo.schedule",
+    "network.encoders",
+    "eval.env",
+)
 # Paths and ids: as typed, whatever Hydra's grammar would make of them.
-TEXT_KEYS = ("checkpoint.path", "init_from", "algo", "env", "env.id", "env.heuristic")
+TEXT_KEYS = (
+    "checkpoint.path",
+    "init_from",
+    "demos",
+    "algo",
+    "env",
+    "env.id",
+    "env.heuristic",
+    "eval.env.id",
+    "eval.metric",
+)
 # The setting that a group's name stands for, where there is no preset to compose.
 GROUP_KEYS = {"env": "env.id", "algo": "algo.name", "network": "network.encoder"}
 

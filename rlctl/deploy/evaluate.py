@@ -1,12 +1,14 @@
 """Evaluates a saved run, as `rlctl eval` does."""
 
 import dataclasses
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Literal
 
 import torch
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from rlctl import machine
@@ -20,6 +22,7 @@ from rlctl.deploy.policy import Policy
 from rlctl.deploy.recording import Recorder
 from rlctl.deploy.saved import load_run
 from rlctl.deploy.video import check_video, filming
+from rlctl.deploy.window import check_screen, showing
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.factory import Factory
 from rlctl.envs.probe import probe
@@ -58,6 +61,7 @@ def evaluate_saved(
     factory: Factory | None,
     video: Path | None,
     record: Path | None,
+    watch: bool,
     watchers: Sequence[Watcher],
     opponent: Named | None,
 ) -> Evaluation:
@@ -66,6 +70,8 @@ def evaluate_saved(
         raise UsageError(f"Play 1 to {MOST_EPISODES:,} episodes, with a seed from 0 to 2**62.")
     if video:
         check_video(video)
+    if watch:
+        check_screen()
     if record:
         check_writable(record, ".npz")
     with variables.restored(path, trusted), ExitStack() as stack:
@@ -78,7 +84,8 @@ def evaluate_saved(
         settings = replace(conditions.env, factory=factory)
         model, _ = most_demanding([(each, 0) for each in run.models.values()])
         engine, cores = choose_engine(model, conditions.device, conditions.engine), machine.cores()
-        plan = EpisodePlan(seed, episodes, render=bool(video), records=bool(record))
+        renders = bool(video or watch)
+        plan = EpisodePlan(seed, episodes, render=renders, records=bool(record))
         recorder = Recorder(episodes)
         watchers = [*watchers, recorder] if record else list(watchers)
         video = video and video.absolute()  # the env may work in another folder
@@ -86,12 +93,12 @@ def evaluate_saved(
         evaluates = checkpoint.config["eval"].get("every") != 0
         # A simulator that takes `num_envs` needs no more than there are episodes.
         settings = replace(settings, num_envs=min(settings.num_envs, episodes))
-        if rival and rival.function:  # it sees one game after another, in this process
+        if watch or (rival and rival.function):  # one episode after another, in this process
             settings, evaluates = replace(settings, num_envs=1, workers=0), False
         findings = probe(
             settings,
             evaluates=evaluates,
-            render=bool(video),
+            render=renders,
             seed=seed,
             with_state=run.needs_state or bool(rival and rival.run and rival.run.needs_state),
         )
@@ -107,6 +114,8 @@ def evaluate_saved(
         stack.enter_context(closing(evaluator))
         if video:
             watchers.append(stack.enter_context(filming(video, evaluator.envs, settings)))
+        if watch:
+            watchers.append(stack.enter_context(showing(evaluator.envs, settings)))
         mode = checkpoint.mode_for(sample)
         result = (
             evaluator.match(mode, rival.player(evaluator, findings), seed, watchers)
@@ -120,6 +129,10 @@ def evaluate_saved(
 
 def _conditions(checkpoint: Checkpoint, overrides: Mapping[str, Any], trust: bool) -> Conditions:
     saved = {key: checkpoint.config[key] for key in Conditions.__struct_fields__}
+    stored = checked(saved["env"], EnvSettings, "env")
+    stored = stored.for_evaluation(checkpoint.config["eval"]["env"])
+    saved["env"] = to_builtins(stored)
+    overrides = {re.sub(r"^eval\.env\b", "env", key): value for key, value in overrides.items()}
     for key in overrides:
         if key.partition(".")[0] not in saved or key.startswith(TRAINING_ONLY):
             raise UsageError(
@@ -133,6 +146,5 @@ def _conditions(checkpoint: Checkpoint, overrides: Mapping[str, Any], trust: boo
         saved["device"] = "auto"  # trained on another machine
     conditions = checked(overridden(saved, with_folder(checkpoint, overrides, trust)), Conditions)
     env = replace(conditions.env, heuristic=None)
-    stored = checked(saved["env"], EnvSettings, "env").code
-    signatures.check(checkpoint, [name for name in env.code if name in stored], trust)
+    signatures.check(checkpoint, [name for name in env.code if name in stored.code], trust)
     return replace(conditions, env=env.with_absolute_paths())

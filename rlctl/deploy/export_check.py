@@ -12,7 +12,7 @@ from rlctl.deploy.scoring import encode_actions
 from rlctl.envs.spaces import Array, Leaf
 from rlctl.errors import RlctlError
 from rlctl.nets.distributions import FORBIDDEN, Distribution
-from rlctl.nets.inputs import Image, Vector
+from rlctl.nets.inputs import Image, Scaled, Table
 from rlctl.nets.model import Model
 
 Run = Callable[[Mapping[str, Array]], Mapping[str, Array]]
@@ -123,13 +123,16 @@ def _observations(
 ) -> Array:
     """Random values for one entry, with the mean and spread that training saw."""
     shape = (size, leaf.size)
-    if not isinstance(reader, Vector | Image):
+    if not isinstance(reader, Scaled):
         return np.asarray(generator.integers(leaf.choices, size=shape) + np.array(leaf.low))
     mean, sd = reader.scale.mean, reader.scale.sd()
     sd = sd.repeat(len(mean) // len(sd))
     if isinstance(reader, Image):
         order = reader.flat(torch.arange(leaf.size))[0].argsort()  # to the env's own layout
         mean, sd = mean[order], sd[order]
+    if isinstance(reader, Table):
+        frames, _, columns = reader.frames
+        mean, sd = (x.view(frames, 1, columns).expand(reader.frames).flatten() for x in (mean, sd))
     noise = generator.normal(0, sd.numpy(), shape)
     if isinstance(reader, Image):
         # Dense noise all looks alike to an encoder, so some rows get a few strong specks.

@@ -36,14 +36,19 @@ def check_video(file: Path) -> None:
         require(module, extra="video", purpose="--video")
 
 
+def frame_rate(envs: EnvBatch, settings: EnvSettings) -> float:
+    """The actions in a second, at the env's own speed."""
+    return family_of(settings).frame_rate(envs.first_env()) / settings.repeats
+
+
 @contextmanager
 def filming(file: Path, envs: EnvBatch, settings: EnvSettings) -> Iterator[Watcher]:
-    rate = family_of(settings).frame_rate(envs.first_env()) / settings.repeats
+    rate = frame_rate(envs, settings)
     camera = _gif if file.suffix.lower() == ".gif" else _mp4
 
     def watch(envs: EnvBatch, _: Sequence[Episode]) -> None:
         if envs.buffers.episode[0] == 0:
-            shoot(lambda: _frame(envs.first_env()))
+            shoot(lambda: draw(envs.first_env()))
 
     with _off_screen(envs.first_env()), replacing(file) as draft, camera(draft, rate) as shoot:
         yield watch
@@ -55,7 +60,7 @@ def _mp4(file: Path, rate: float) -> Iterator[Camera]:
 
     even_sides = ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2"]  # H.264 takes no others
     with imageio.get_writer(file, fps=rate, macro_block_size=1, output_params=even_sides) as writer:
-        yield lambda draw: writer.append_data(draw())
+        yield lambda frame: writer.append_data(frame())
 
 
 @contextmanager
@@ -65,10 +70,10 @@ def _gif(file: Path, rate: float) -> Iterator[Camera]:
     frames: list[Image.Image] = []
     steps, stride = 0, math.ceil(rate / FASTEST_GIF)
 
-    def shoot(draw: Callable[[], Array]) -> None:
+    def shoot(frame: Callable[[], Array]) -> None:
         nonlocal steps
         if steps % stride == 0 and len(frames) < LONGEST_GIF:
-            frames.append(Image.fromarray(draw()).quantize(method=Image.Quantize.FASTOCTREE))
+            frames.append(Image.fromarray(frame()).quantize(method=Image.Quantize.FASTOCTREE))
         steps += 1
 
     yield shoot
@@ -101,7 +106,7 @@ def _opengl() -> str:
     raise UsageError("Filming MuJoCo needs OSMesa or EGL. On Debian: sudo apt install libosmesa6")
 
 
-def _frame(env: Any) -> Array:
+def draw(env: Any) -> Array:
     try:
         frame = env.render()
     except DependencyNotInstalled:
@@ -110,6 +115,6 @@ def _frame(env: Any) -> Array:
         frame = None
     if np.ndim(frame) not in (2, 3):
         raise UsageError(
-            'Video needs an env whose render() gives an image with render_mode="rgb_array".'
+            '--video and --watch need render() to give an image with render_mode="rgb_array".'
         )
     return np.asarray(frame, np.uint8)

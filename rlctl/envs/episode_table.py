@@ -11,6 +11,7 @@ from rlctl.envs.protocol import Episode
 from rlctl.envs.spaces import Array
 
 FIELDS = Episode._fields[:-1]  # all but `info`
+MOST_INFO_KEYS = 64
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,12 @@ class EpisodeTable(Collection[Episode]):
 
     def figure(self, key: str) -> Array:
         return self.info[key] if key in self.info else np.full(len(self), np.nan)
+
+    def info_means(self) -> dict[str, float]:
+        """The mean of each figure, over the episodes that have it."""
+        figures = {key: column[~np.isnan(column)] for key, column in sorted(self.info.items())}
+        keys = [key for key in figures if len(figures[key])][:MOST_INFO_KEYS]
+        return {key: float(figures[key].mean()) for key in keys}
 
     def select(self, rows: slice | Array) -> "EpisodeTable":
         return EpisodeTable(

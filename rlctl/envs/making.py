@@ -270,7 +270,9 @@ def _blaming(key: str, factory: Any, args: tuple[Any, ...], kwargs: Any) -> Iter
             and re.search(rf"argument '{re.escape(each)}'|takes no arguments", str(error))
         ]
         if "render_mode" in unknown:
-            raise UsageError(f'Video needs {name} to take render_mode="rgb_array".') from None
+            raise UsageError(
+                f'--video and --watch need {name} to take render_mode="rgb_array".'
+            ) from None
         if unknown:
             hint = suggestion(unknown[0], known) if known else "Leave it out."
             raise UsageError(f"{key}: {name} has no argument {unknown[0]}. {hint}") from None

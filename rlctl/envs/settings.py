@@ -1,17 +1,22 @@
 """The `env` settings, explained in conf/config.yaml."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta
+from msgspec import Meta, to_builtins
 from msgspec.structs import replace
 
 from rlctl.envs.backends.atari.ids import names_atari_game
 from rlctl.envs.factory import Factory
 from rlctl.envs.spaces import POLICY_NAME
+from rlctl.errors import UsageError, suggestion
 from rlctl.imports import anchored
-from rlctl.schema import Count, Finite, Fraction, Plain
+from rlctl.schema import Count, Finite, Fraction, Plain, checked, overridden
+
+# What `eval.env` may change. The rest shapes the policy, or bears only on training.
+FOR_EVALUATION = ("id", "kwargs", "wrappers", "max_steps", "action_repeat", "num_envs", "workers")
 
 
 class Stream(Plain, frozen=True):
@@ -96,6 +101,18 @@ class EnvSettings(Plain, frozen=True, omit_defaults=True):
             raise ValueError("write each of env.wrappers as Name or {_target_: Name, argument: 1}")
         if self.policies != "auto" and not all(re.fullmatch(POLICY_NAME, n) for n in self.policies):
             raise ValueError("name each of env.policies with letters, digits, _ and - only")
+
+    def for_evaluation(self, changes: Mapping[str, Any]) -> "EnvSettings":
+        """These settings, changed by `eval.env`. Another env inherits none of the kwargs."""
+        if refused := sorted(changes.keys() - set(FOR_EVALUATION)):
+            key = refused[0]
+            raise UsageError(f"eval.env cannot change {key}. {suggestion(key, FOR_EVALUATION)}")
+        if not changes:
+            return self
+        is_same_env = changes.get("id", self.id) == self.id
+        own = to_builtins(replace(self, factory=None, kwargs=self.kwargs if is_same_env else {}))
+        changed = checked(overridden(own, changes), EnvSettings, "eval.env")
+        return replace(changed, factory=self.factory if is_same_env else None)
 
     def with_absolute_paths(self) -> "EnvSettings":
         return replace(

@@ -2,12 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Self, cast
+from typing import cast
 
-import torch
 from torch import Tensor, nn
 
-from rlctl.errors import UsageError
 from rlctl.nets.layers import Conv, Dense
 
 Shape = tuple[int, int, int]
@@ -19,17 +17,17 @@ class TooSmall(ValueError):
     """The image has no pixels left after the convolutions."""
 
 
-def atari(shape: Shape, same_padding: bool) -> nn.Module:
+def atari(shape: Shape, same_padding: bool) -> nn.Sequential:
     """The three convolutions and dense layer of Mnih et al. (2015)."""
     return _strided(shape, STRIDED["atari"], 512, same_padding)
 
 
-def simple_cnn(shape: Shape, same_padding: bool) -> nn.Module:
+def simple_cnn(shape: Shape, same_padding: bool) -> nn.Sequential:
     """The two convolutions and dense layer of Mnih et al. (2013)."""
     return _strided(shape, STRIDED["simple_cnn"], 256, same_padding)
 
 
-def resnet(shape: Shape, same_padding: bool) -> nn.Module:
+def resnet(shape: Shape, same_padding: bool) -> nn.Sequential:
     """The residual network of Espeholt et al. (2018). It is always padded."""
     channels, *sides = shape
     layers: list[nn.Module] = []
@@ -41,10 +39,22 @@ def resnet(shape: Shape, same_padding: bool) -> nn.Module:
     return nn.Sequential(*layers, nn.ReLU(), FlattenPixels(), head, nn.ReLU())
 
 
-ENCODERS: dict[str, Callable[[Shape, bool], nn.Module]] = {
+def board(shape: Shape, same_padding: bool) -> nn.Sequential:
+    """Two 3x3 convolutions with no stride, for a small grid in which every cell matters."""
+    channels, height, width = shape
+    if min(height, width) < 3:
+        raise TooSmall
+    first = [nn.ZeroPad2d(1), Conv(channels, 32, 3), nn.ReLU(inplace=True)]
+    second = [Conv(32, 32, 3), nn.ReLU(inplace=True)]
+    dense = Dense(32 * (height - 2) * (width - 2), 128)
+    return nn.Sequential(*first, *second, FlattenPixels(), dense, nn.ReLU())
+
+
+ENCODERS: dict[str, Callable[[Shape, bool], nn.Sequential]] = {
     "atari": atari,
     "simple_cnn": simple_cnn,
     "resnet": resnet,
+    "board": board,
 }
 
 
@@ -68,7 +78,7 @@ class FlattenPixels(nn.Module):
 
 def _strided(
     shape: Shape, convolutions: Sequence[tuple[int, int, int]], outputs: int, same_padding: bool
-) -> nn.Module:
+) -> nn.Sequential:
     channels, *sides = shape
     layers: list[nn.Module] = []
     for width, kernel, stride in convolutions:
@@ -93,35 +103,6 @@ def remainder_padding(encoder: str, side: int) -> int:
     return (window - side) % stride if side >= window else 0
 
 
-class OwnEncoder(nn.Module):
-    """Runs a user's module as given: on contiguous images, and in its own modes while it trains."""
-
-    def __init__(self, module: nn.Module) -> None:
-        super().__init__()
-        self.module = module
-        self.given_modes = [(part, part.training) for part in module.modules()]
-
-    def train(self, mode: bool = True) -> Self:
-        """A part that came in evaluation mode, such as a frozen backbone, stays in it."""
-        self.training = mode
-        for part, given in self.given_modes:
-            part.training = mode and given
-        return self
-
-    def forward(self, image: Tensor) -> Tensor:
-        encoded: Tensor = self.module(image.contiguous())
-        return encoded
-
-
-def width_of(encoder: nn.Module, shape: Shape) -> int:
-    """How many numbers the encoder gives for one image."""
-    if isinstance(encoder, nn.Sequential):  # one of ours, which ends in a dense layer and a ReLU
-        return len(cast(Dense, encoder[-2]).bias)
-    with torch.no_grad():
-        encoded = encoder.eval()(torch.zeros(2, *shape))
-    if not isinstance(encoded, Tensor) or encoded.ndim != 2 or len(encoded) != 2:
-        found = list(encoded.shape) if isinstance(encoded, Tensor) else type(encoded).__name__
-        raise UsageError(
-            f"An encoder must give [batch, features]. For a batch of 2, it gave {found}."
-        )
-    return encoded.shape[1]
+def width_of(encoder: nn.Sequential) -> int:
+    """How many numbers one of these encoders gives. Each ends in a dense layer and a ReLU."""
+    return len(cast(Dense, encoder[-2]).bias)

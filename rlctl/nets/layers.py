@@ -10,7 +10,14 @@ from torch import Tensor, nn
 from rlctl import machine
 
 SMALLER = "Lower network.hidden or network.memory, or make the observation smaller."
-ACTIVATIONS = {"tanh": nn.Tanh, "relu": nn.ReLU, "leaky_relu": nn.LeakyReLU, "silu": nn.SiLU}
+ACTIVATIONS = {
+    "tanh": nn.Tanh,
+    "relu": nn.ReLU,
+    "leaky_relu": nn.LeakyReLU,
+    "silu": nn.SiLU,
+    "elu": nn.ELU,
+    "gelu": nn.GELU,
+}
 
 
 class Dense(nn.Module):

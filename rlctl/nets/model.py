@@ -15,6 +15,7 @@ from rlctl.nets.distributions import Distribution, split
 from rlctl.nets.inputs import Features, Inputs
 from rlctl.nets.layers import Dense, Lstm
 from rlctl.nets.normalisers import PopArt
+from rlctl.nets.own_modules import OwnModule
 from rlctl.nets.settings import Heads, NetworkSettings
 
 LOG_SD_RANGE = (math.log(0.01), math.log(2))
@@ -31,7 +32,7 @@ class Output(NamedTuple):
 class Model(nn.Module):
     """The actor and the critic. Their rows are [time * batch], with time the slower axis.
 
-    It is in evaluation mode except during an update, which matters to a user's encoder.
+    It is in evaluation mode except during an update, which matters to a user's module.
     """
 
     gammas: Tensor  # the discounts that the values stand for, one per stream
@@ -42,10 +43,12 @@ class Model(nn.Module):
         self.inputs = Inputs(spaces, heads.inputs)
         self.codec = ActionCodec(spaces.actions)
         critic_hidden = self.hidden if settings.critic_hidden is None else settings.critic_hidden
-        self.actor = Body(self.inputs, "actor", self.hidden, settings)
+        self.actor = Body(self.inputs, "actor", heads.body, self.hidden, settings)
         for_critic = replace(settings, activation=settings.critic_activation or settings.activation)
         self.critic = (
-            None if heads.shared else Body(self.inputs, "critic", critic_hidden, for_critic)
+            None
+            if heads.shared
+            else Body(self.inputs, "critic", heads.body, critic_hidden, for_critic)
         )
         self.actor_memory = 2 * settings.memory
         self.memory_size = self.actor_memory * (1 if heads.shared else 2)
@@ -61,7 +64,9 @@ class Model(nn.Module):
         self.register_buffer("gammas", torch.zeros(streams))
         self.log_sd = nn.Parameter(torch.zeros(components if heads.variance == "global" else 0))
         separate = heads.variance == "separate"
-        self.spread = Body(self.inputs, "actor", self.hidden, settings) if separate else None
+        self.spread = (
+            Body(self.inputs, "actor", heads.body, self.hidden, settings) if separate else None
+        )
         self.spread_head = Dense(self.spread.width, components, gain=0) if self.spread else None
         widths = {"actor": self.actor.width, "critic": (self.critic or self.actor).width}
         self.extra_heads = {
@@ -179,6 +184,10 @@ class Model(nn.Module):
             elif isinstance(module, Lstm):
                 fan_ins[module.from_hidden] = module.units
         return fan_ins
+
+    @property
+    def has_own_modules(self) -> bool:
+        return any(isinstance(module, OwnModule) for module in self.modules())
 
     def use_bfloat16(self, enabled: bool) -> None:
         for module in self.modules():

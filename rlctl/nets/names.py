@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from rlctl.envs.spaces import Array
 from rlctl.nets.body import Body
-from rlctl.nets.encoders import OwnEncoder
-from rlctl.nets.inputs import OneHot
+from rlctl.nets.inputs import Scaled
 from rlctl.nets.layers import Conv, Dense
 from rlctl.nets.model import Model
+from rlctl.nets.own_modules import OwnModule
 
 Named = Iterator[tuple[str, Tensor]]
 
@@ -21,7 +21,7 @@ Named = Iterator[tuple[str, Tensor]]
 def named_tensors(model: Model) -> dict[str, Tensor]:
     named = {"gammas": model.gammas, "log_sd": model.log_sd}
     for leaf, reader in zip(model.spaces.observations, model.inputs.readers, strict=True):
-        if not isinstance(reader, OneHot):
+        if isinstance(reader, Scaled):
             scale, entry = reader.scale, leaf.name("obs")
             named |= {
                 f"{entry}/count": scale.count,
@@ -91,13 +91,10 @@ def load_arrays(model: Model, arrays: Mapping[str, Array]) -> None:
 
 
 def _body(network: str, body: Body) -> Named:
-    for image, encoder in zip(body.images.values(), body.encoders, strict=True):
-        if isinstance(encoder, OwnEncoder):  # its tensors keep the names that the user gave them
-            for name, value in encoder.module.state_dict(keep_vars=True).items():
-                if isinstance(value, Tensor):
-                    yield f"{network}/{image.name}/{name}", value
-        else:
-            yield from _layers(f"{network}/{image.name}", encoder)
+    for reader, encoder in zip(body.encoded.values(), body.encoders, strict=True):
+        yield from _layers(f"{network}/{reader.name}", encoder)
+    if body.own:
+        yield from _layers(f"{network}/body", body.own)
     yield from _layers(network, body.layers)
     if body.lstm:
         yield from _layer(f"{network}/lstm", body.lstm.from_input)
@@ -105,6 +102,11 @@ def _body(network: str, body: Body) -> Named:
 
 
 def _layers(prefix: str, module: nn.Module) -> Named:
+    if isinstance(module, OwnModule):  # its tensors keep the names that the user gave them
+        for name, value in module.module.state_dict(keep_vars=True).items():
+            if isinstance(value, Tensor):
+                yield f"{prefix}/{name}", value
+        return
     layers = [each for each in module.modules() if isinstance(each, Conv | Dense)]
     for number, layer in enumerate(layers, 1):
         yield from _layer(f"{prefix}/layer{number}", layer)

@@ -9,7 +9,7 @@ from rlctl.imports import anchored
 from rlctl.schema import Count, NonNegative, Plain, Positive, Whole
 
 Width = Annotated[int, Meta(ge=1, le=16_384)]
-Activation = Literal["tanh", "relu", "leaky_relu", "silu"]
+Activation = Literal["tanh", "relu", "leaky_relu", "silu", "elu", "gelu"]
 Layout = Literal["hwc", "chw"]
 
 
@@ -56,7 +56,7 @@ class Scaling(Plain, frozen=True):
 class Reading(Plain, frozen=True):
     """How the network reads one observation entry."""
 
-    encoder: str  # mlp, or an image's encoder
+    encoder: str  # mlp, attention, an image's encoder, or a user's
     scaling: Scaling | None  # None for a discrete entry, which is one-hot
     channels_last: bool = False
     padding: tuple[Whole, Whole] = (0, 0)  # rows and columns of zeros after an image's own
@@ -80,5 +80,6 @@ class Heads(Plain, frozen=True):
     extra: dict[str, ExtraHead] = field(default_factory=dict)
     # What rules came to. Once saved they bind, so a later change of rule cannot break old runs.
     scaled_actions: bool = False  # every continuous action is scaled to two bounds
+    body: str | None = None  # a user's module that reads all entries, joined
     hidden: list[Width] = field(default_factory=list)
     inputs: dict[str, Reading] = field(default_factory=dict)  # by the entry's key

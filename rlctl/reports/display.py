@@ -2,7 +2,7 @@
 
 import io
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
 from importlib import import_module
 from typing import Any
@@ -15,7 +15,8 @@ from rich.table import Table
 from rich.text import Text
 
 from rlctl.console import console, notify
-from rlctl.storage.metrics import POLICIES, Row, measure_of, of_policies, progress_of
+from rlctl.storage.measure import Measure
+from rlctl.storage.metrics import POLICIES, Row, of_policies
 
 BLOCKS = " ▁▂▃▄▅▆▇█"
 CURVE_HEIGHT = 5
@@ -24,6 +25,14 @@ LONGEST_NAME = 26
 VALUE_WIDTH = 10
 NOTEBOOK_WIDTH = 90
 NOT_LEARNING = ("step", "iteration", "episode", "eval_")  # how the keys of other figures start
+QUIET_SECONDS = 2  # without an update, after which the work under way is shown
+
+# Told what is under way, how much of it is done, and how much there is.
+OnProgress = Callable[[str, int, int], None]
+
+
+def ignore_progress(activity: str, done: int, total: int) -> None:
+    pass
 
 
 def number(value: float | None) -> str:
@@ -35,8 +44,14 @@ def number(value: float | None) -> str:
 class Display:
     """Shows notices only. Subclasses show progress too."""
 
-    def start(self, summary: Mapping[str, str], steps: int) -> None:
+    def start(self, summary: Mapping[str, str], steps: int, measure: Measure) -> None:
         pass
+
+    def expect(self, steps: int) -> None:
+        """Changes the total, where the clock decides it."""
+
+    def progress(self, activity: str, done: int, total: int) -> None:
+        """Called all the time during long work, so it must be quick."""
 
     def update(self, row: Row) -> None:
         pass
@@ -53,43 +68,65 @@ class LineDisplay(Display):
 
     def __init__(self) -> None:
         self.console = console()
-        self.steps = 0
+        self.steps, self.measure = 0, Measure()
         self.row: Row = {}
-        self.shown_at = -self.seconds_apart
+        self.evaluation: Row = {}  # the latest row that has one
+        self.activity = ""
+        self.shown_at, self.updated_at = -self.seconds_apart, time.monotonic()
         self.unshown = False
 
-    def start(self, summary: Mapping[str, str], steps: int) -> None:
-        self.steps = steps
+    def start(self, summary: Mapping[str, str], steps: int, measure: Measure) -> None:
+        self.steps, self.measure, self.updated_at = steps, measure, time.monotonic()
         width = max(map(len, summary))
         for name, text in summary.items():
             self.console.print(Text.assemble((f"{name:<{width}}  ", "dim"), text))
 
+    def expect(self, steps: int) -> None:
+        self.steps = steps
+
+    def progress(self, activity: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        if now - self.updated_at >= QUIET_SECONDS and now - self.shown_at >= self.seconds_apart:
+            seconds = timedelta(seconds=round(now - self.updated_at))
+            self.activity, self.shown_at = f"{activity}: {done:,}/{total:,} after {seconds}", now
+            self.show()
+
     def update(self, row: Row) -> None:
-        last_evaluation = {key: self.row[key] for key in ("eval_return",) if key in self.row}
-        self.row, self.unshown = last_evaluation | row, True
-        if time.monotonic() - self.shown_at >= self.seconds_apart:
-            self.shown_at, self.unshown = time.monotonic(), False
+        self.row, self.activity, self.unshown = row, "", True
+        self.updated_at = time.monotonic()
+        if "eval_return" in row:
+            self.evaluation = row
+        if self.updated_at - self.shown_at >= self.seconds_apart:
+            self.shown_at, self.unshown = self.updated_at, False
             self.show()
 
     def show(self) -> None:
+        if self.activity:
+            self.console.print(self.activity)
+            return
         figures = "  ".join(f"{name} {value}" for name, value in self.headlines().items())
         self.console.print(f"step {self.row['step']:,}/{self.steps:,}  {figures}")
 
     def headlines(self) -> dict[str, str]:
-        row = self.row
-        evaluation = "against random" if measure_of(row) == "rating" else "evaluation"
+        row, usual, chosen = self.row, Measure(), {}
+        evaluation = "against random" if usual.name(row) == "rating" else "evaluation"
+        if self.measure != usual:
+            chosen = {
+                f"eval {self.measure.metric}": number(self.measure.evaluated(self.evaluation))
+            }
         return {
-            measure_of(row): number(progress_of(row)),
+            usual.name(row): number(usual.progress(row)),
             **{f"{k} return": number(v) for k, v in of_policies(row, "episode_return").items()},
             "length": number(row["episode_length"]),
-            evaluation: number(row.get("eval_return")),
+            evaluation: number(self.evaluation.get("eval_return")),
+            **chosen,
             "steps/s": f"{row['step'] / row['seconds']:,.0f}",
             "in env": f"{row['env_seconds'] / row['seconds']:.0%}",
         }
 
     def close(self) -> None:
         if self.unshown:
-            self.unshown = False
+            self.activity, self.unshown = "", False
             self.show()
 
 
@@ -105,16 +142,19 @@ class TableDisplay(LineDisplay):
 
     def update(self, row: Row) -> None:
         self.updates += 1
-        if (progress := progress_of(row)) is not None and self.updates % self.stride == 0:
+        if (progress := Measure().progress(row)) is not None and self.updates % self.stride == 0:
             self.returns.append(progress)
             if len(self.returns) == 1024:  # thinned, to stay small in a run of any length
                 self.returns, self.stride = self.returns[1::2], self.stride * 2
         super().update(row)
 
     def frame(self, width: int, lines: int) -> Group:
+        activity = [Text(self.activity, style="dim")] if self.activity else []
+        if not self.row:
+            return Group(*activity)
         figures = table(list(self._figures().items()), width, lines)
-        chart = curve(self.returns, width, measure_of(self.row))
-        return Group(figures, Text(), chart, self._progress(width))
+        chart = curve(self.returns, width, Measure().name(self.row))
+        return Group(figures, Text(), chart, self._progress(width), *activity)
 
     def _figures(self) -> dict[str, str]:
         """The headlines, the algorithm's figures, then the env's own under their own names."""
@@ -152,7 +192,7 @@ class LiveDisplay(TableDisplay):
             self.live.console.show_cursor()  # a run that is killed could not bring it back
         width, height = self.console.size
         width = min(width - 3, 120)  # an echoed ^C must not wrap, or the redraw slips by a line
-        lines = max(1, min(MOST_TABLE_LINES, height - CURVE_HEIGHT - 5))
+        lines = max(1, min(MOST_TABLE_LINES, height - CURVE_HEIGHT - 6))
         self.live.update(Group(Text(), self.frame(width, lines)), refresh=True)
 
     def notice(self, message: str) -> None:

@@ -7,11 +7,20 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from rlctl.reports.intervals import interquartile_mean, mean_interval
-from rlctl.storage.metrics import measure_of, of_policies
+from rlctl.storage.metrics import of_policies
 from rlctl.storage.status import Status
 
 # These leave what a run learns as it is, so they part runs only in a sweep over them.
-INCIDENTAL = ("checkpoint.", "tensorboard", "threads", "env.workers", "env.folder", "eval.every")
+INCIDENTAL = (
+    "checkpoint.",
+    "tensorboard",
+    "wandb",
+    "mlflow",
+    "threads",
+    "env.workers",
+    "env.folder",
+    "eval.every",
+)
 # A preset sets many keys at once, so its name is shown in place of them all.
 PRESETS = {"env": "env.id", "algo": "algo.name", "network": "network.encoder"}
 
@@ -36,8 +45,17 @@ class Group(NamedTuple):
 
     @property
     def measure(self) -> str:
-        """What the scores are: "return" or "rating"."""
-        return measure_of(next((run.row for run in self.runs if run.row), {}))
+        """What the scores are, such as "return" or "rating"."""
+        return self.runs[0].measure.name(next((run.row for run in self.runs if run.row), {}))
+
+    @property
+    def env(self) -> str:
+        return str(self.runs[0].config.get("env.id"))
+
+    @property
+    def contest(self) -> tuple[str, str, str]:
+        """Only groups that agree in this have scores that can be compared."""
+        return self.env, str(self.runs[0].config.get("eval.env.id")), self.measure
 
     @property
     def policies(self) -> dict[str, float]:
@@ -56,6 +74,7 @@ class Group(NamedTuple):
         return {
             "overrides": self.overrides,
             "seeds": [run.config["seed"] for run in counted],
+            "env": self.env,
             "measure": self.measure,
             "policies": self.policies,
             "mean_return": fmean(returns) if returns else None,
@@ -79,7 +98,7 @@ class Group(NamedTuple):
 
 
 def ranked_groups(runs: Sequence[Status]) -> list[Group]:
-    """Groups the runs by their settings, best first. Provisional groups come last."""
+    """Groups the runs by their settings. Each contest is ranked apart, provisional groups last."""
     swept = [key for key in _keys(run.swept for run in runs) if key != "seed"]
     by_setting: dict[str, list[Status]] = {}
     for run in runs:
@@ -133,6 +152,6 @@ def _keys(mappings: Iterable[Mapping[str, Any]]) -> list[str]:
     return list(dict.fromkeys(key for mapping in mappings for key in mapping))
 
 
-def _rank(group: Group) -> tuple[bool, bool, float]:
+def _rank(group: Group) -> tuple[tuple[str, ...], bool, bool, float]:
     returns = [run.score for run in group.counted if run.score is not None]
-    return not returns, group.is_provisional, -fmean(returns or [0])
+    return group.contest, not returns, group.is_provisional, -fmean(returns or [0])

@@ -2,7 +2,8 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -14,12 +15,12 @@ from rlctl.imports import require
 from rlctl.reports.groups import Group, label
 from rlctl.reports.intervals import mean_interval
 from rlctl.storage.files import replacing
-from rlctl.storage.metrics import progress_of
 from rlctl.storage.status import read_rows
 
 FORMATS = (".png", ".svg", ".pdf")
 POINTS = 200
 MOST_CURVES = 10  # in a panel: as many as there are colours
+MARKERS = "osD^v"  # tell apart the settings that must share a colour
 Array = NDArray[np.float64]
 
 
@@ -30,24 +31,31 @@ def plot(groups: Sequence[Group], file: Path) -> None:
     matplotlib = require("matplotlib", extra="plot", purpose="--plot")
     from matplotlib.figure import Figure
 
-    by_env: dict[str, list[Group]] = {}
-    for group in groups:
-        by_env.setdefault(str(group.runs[0].config.get("env.id")), []).append(group)
-    columns = math.ceil(math.sqrt(len(by_env)))
-    rows = math.ceil(len(by_env) / columns)
+    panels = [list(same) for _, same in groupby(groups, lambda group: group.contest)]
+    columns = math.ceil(math.sqrt(len(panels)))
+    rows = math.ceil(len(panels) / columns)
+    settings = dict.fromkeys(_setting(each) for panel in panels for each in panel[:MOST_CURVES])
+    looks = {
+        setting: (f"C{number % MOST_CURVES}", MARKERS[number // MOST_CURVES % len(MARKERS)])
+        for number, setting in enumerate(sorted(settings))
+    }
     with matplotlib.rc_context({"text.parse_math": False}), replacing(file) as draft:
-        legend = 0.2 * min(MOST_CURVES, max(map(len, by_env.values())))
+        legend = 0.2 * min(MOST_CURVES, max(map(len, panels)))
         figure = Figure((7 * columns, (4.2 + legend) * rows), dpi=130, layout="constrained")
-        for number, (env, same) in enumerate(sorted(by_env.items()), 1):
-            _draw(figure.add_subplot(rows, columns, number), env, same)
+        for number, panel in enumerate(panels, 1):
+            _draw(figure.add_subplot(rows, columns, number), panel, looks)
         figure.savefig(draft)
 
 
 def curves(group: Group) -> tuple[Array, Array]:
-    """Steps, and each counted run's return or rating at them, over the span that all cover."""
+    """Steps, and each counted run's figure from training at them, over the span that all cover."""
     runs = [
-        [(row["step"], progress_of(row)) for row in rows if progress_of(row) is not None]
-        for rows in (read_rows(run.folder) for run in group.counted)
+        [
+            (row["step"], y)
+            for row in read_rows(run.folder)
+            if (y := run.measure.progress(row)) is not None
+        ]
+        for run in group.counted
     ]
     points = [np.array(run, float) for run in runs if run]
     first = max((each[0, 0] for each in points), default=1)
@@ -56,28 +64,29 @@ def curves(group: Group) -> tuple[Array, Array]:
     return steps, np.array([np.interp(steps, *each.T) for each in points])
 
 
-def _draw(axes: Any, env: str, groups: Sequence[Group]) -> None:
+def _setting(group: Group, keys: Collection[str] | None = None) -> str:
+    """Its overrides but for the env, which a panel's title shows, or only those with these keys."""
+    overrides = {k: v for k, v in group.overrides.items() if k not in ("env", "env.id")}
+    return label({k: v for k, v in overrides.items() if keys is None or k in keys})
+
+
+def _draw(axes: Any, groups: Sequence[Group], looks: Mapping[str, tuple[str, str]]) -> None:
+    """`looks` has each setting's colour and marker, which are the same in all panels."""
     from matplotlib.ticker import EngFormatter
 
-    for group in groups[:MOST_CURVES]:
-        steps, returns = curves(group)
-        if not len(steps):
-            continue
-        mean, count = returns.mean(0), len(returns)
-        name = label({k: v for k, v in group.overrides.items() if k not in ("env", "env.id")})
-        noun = "run" if count == 1 else "runs"
-        runs = f"({count} unfinished {noun})" if group.is_provisional else f"({count} {noun})"
-        style = "o" if steps[0] == steps[-1] else "--" if group.is_provisional else "-"
-        (line,) = axes.plot(steps, mean, style, label=textwrap.fill(f"{name} {runs}".strip(), 80))
-        if count > 1:
-            low, high = np.transpose([mean_interval(at_step) for at_step in returns.T.tolist()])
-            axes.fill_between(steps, low, high, fc=line.get_color(), alpha=0.2)
-    title = Path(env).name if ".py:" in env else env
+    shown, first = groups[:MOST_CURVES], groups[0]
+    keys = {key for group in shown for key in group.overrides}
+    differing = [key for key in keys if len({repr(each.overrides.get(key)) for each in shown}) > 1]
+    for group in shown:
+        _draw_group(axes, group, _setting(group, differing), *looks[_setting(group)])
+    title = Path(first.env).name if ".py:" in first.env else first.env
     if len(groups) > MOST_CURVES:
         title += f": the best {MOST_CURVES} of {len(groups)}"
-    shown = {"rating" if each.measure == "rating" else "training return" for each in groups}
-    measure = " or ".join(sorted(shown))
-    axes.set(title=title, xlabel="steps", ylabel=f"{measure}, mean and 95% t interval")
+    run = first.runs[0]
+    ylabel = f"{first.measure}, mean and 95% t interval"
+    if run.measure.is_about_episodes(run.row):
+        ylabel = f"training {ylabel}\n(markers: the table's mean)"
+    axes.set(title=title, xlabel="steps", ylabel=ylabel)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
@@ -85,3 +94,29 @@ def _draw(axes: Any, env: str, groups: Sequence[Group]) -> None:
         axes.legend(fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(0, -0.14))
     else:
         axes.text(0.5, 0.5, "No episode has ended yet.", ha="center", transform=axes.transAxes)
+
+
+def _draw_group(axes: Any, group: Group, name: str, colour: str, marker: str) -> None:
+    """The curve, and after it a marker at the figure that the table shows."""
+    steps, figures = curves(group)
+    if not (count := len(group.counted)):
+        return
+    noun = "run" if count == 1 else "runs"
+    runs = f"({count} unfinished {noun})" if group.is_provisional else f"({count} {noun})"
+    end = max(run.row["step"] for run in group.counted)
+    legend = textwrap.fill(f"{name} {runs}".strip(), 80)
+    axes.plot(
+        end,
+        group.figures()["mean_return"],
+        marker,
+        c=colour,
+        mec="white",
+        ms=8,
+        zorder=3,
+        label=legend,
+    )
+    if len(steps):
+        axes.plot(steps, figures.mean(0), "--" if group.is_provisional else "-", c=colour)
+    if len(steps) and len(figures) > 1:
+        low, high = np.transpose([mean_interval(at_step) for at_step in figures.T.tolist()])
+        axes.fill_between(steps, low, high, fc=colour, alpha=0.2)

@@ -2,19 +2,23 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from typing import Any
 
 from rich import box
+from rich.cells import cell_len
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
 from rlctl.console import console
 from rlctl.reports.groups import Group, label, typed
-from rlctl.storage.metrics import measure_of
 from rlctl.storage.status import Status
 
 MOST_KEY_COLUMNS = 4
+GAP = 2  # between columns
+NEEDED = ("of", "runs", "mean", "95% interval")  # the columns that stay on a narrow screen
 MOST_LISTED = 10  # runs in any one state, but for failed ones
 
 
@@ -22,7 +26,7 @@ def show_report(groups: Sequence[Group]) -> None:
     screen = console()
     if not screen.is_terminal:
         screen.width = 200  # a file or a pager has no edge to fold at
-    screen.print(_table(groups), soft_wrap=False)
+    screen.print(_table(groups, screen), soft_wrap=False)
     if note := _note(groups):
         screen.print(note, style="dim", soft_wrap=False)
     listed: Counter[str] = Counter()
@@ -38,9 +42,12 @@ def show_report(groups: Sequence[Group]) -> None:
 def run_line(run: Status, name: str) -> Text:
     style = {"finished": "green", "failed": "red"}.get(run.state, "yellow")
     if run.state == "finished":
-        detail = f"{measure_of(run.row)} {rounded(run.score)} in {duration(run.row['seconds'])}"
+        detail = (
+            f"{run.measure.name(run.row)} {rounded(run.score)} in {duration(run.row['seconds'])}"
+        )
     else:
-        total = "" if run.config["steps"] == "auto" else f"/{run.config['steps']:,.0f}"
+        is_open = run.config["steps"] == "auto" or run.config["stop.minutes"]
+        total = "" if is_open else f"/{run.config['steps']:,.0f}"
         detail = run.error or f"step {run.row.get('step', 0):,}{total}"
     parts = filter(None, [name, label(run.swept), detail])
     return Text.assemble((f"{run.state:<8}", style), "  ", "  ".join(parts))
@@ -61,25 +68,46 @@ def duration(seconds: float | None) -> str:
     return f"{seconds:.1f} s" if seconds < 60 else str(timedelta(seconds=round(seconds)))
 
 
-def _table(groups: Sequence[Group]) -> Table:
-    settings = [group.overrides or {"env": group.runs[0].config.get("env.id")} for group in groups]
-    keys = list(dict.fromkeys(key for setting in settings for key in setting))
-    if len(keys) > MOST_KEY_COLUMNS:
-        keys, settings = ["setting"], [{"setting": label(setting)} for setting in settings]
+def _table(groups: Sequence[Group], screen: Console) -> Table:
+    """The fullest layout that fits the screen. Text folds, and figures never do."""
+    settings = [group.overrides or {"env": group.env} for group in groups]
     figures = [_figures(group) for group in groups]
-    has_seeds = any(len(group.counted) > 1 for group in groups)
-    named = dict.fromkeys(heading for row in figures for heading in row)
-    headings = [each for each in named if has_seeds or each not in ("95% interval", "IQM")]
+    if len({group.measure for group in groups}) > 1:
+        figures = [{"of": group.measure} | row for group, row in zip(groups, figures, strict=True)]
+    headings = list(dict.fromkeys(heading for row in figures for heading in row))
+    if all(len(group.counted) < 2 for group in groups):
+        headings = [each for each in headings if each not in ("95% interval", "IQM")]
+
+    def room() -> int:
+        cells = ([heading, *(row.get(heading, "") for row in figures)] for heading in headings)
+        return screen.width - sum(max(map(cell_len, column)) + GAP for column in cells)
+
+    keys = list(dict.fromkeys(key for setting in settings for key in setting))
+    in_columns = sum(_width(key, settings) + GAP for key in keys)
+    in_one = max(cell_len(word) for each in settings for word in label(each).split())
+    spare = [each for each in reversed(headings) if each not in NEEDED]
+    while spare and room() < min(in_columns, in_one):
+        headings.remove(spare.pop(0))
+    if len(keys) > MOST_KEY_COLUMNS or in_one < in_columns > room():
+        keys, settings = ["setting"], [{"setting": label(setting)} for setting in settings]
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for key in keys:  # a heading on two lines leaves room for more columns
-        table.add_column(Text(key.replace(".", ".\n", int(len(keys) > 2))), overflow="fold")
+    for key in keys:
+        table.add_column(Text(key), overflow="fold")
     for heading in headings:
-        table.add_column(heading, justify="right", no_wrap=True)
-    for setting, row in zip(settings, figures, strict=True):
+        table.add_column(Text(heading), justify="right", no_wrap=True)
+    for number, (setting, row) in enumerate(zip(settings, figures, strict=True)):
+        if number and groups[number].contest != groups[number - 1].contest:
+            table.add_section()
         values = [typed(setting[key]) if key in setting else "-" for key in keys]
         table.add_row(*map(Text, [*values, *(row.get(heading, "-") for heading in headings)]))
     return table
+
+
+def _width(key: str, settings: Sequence[Mapping[str, Any]]) -> int:
+    """What a setting's own column needs, for none of its values to fold."""
+    values = (typed(setting[key]) for setting in settings if key in setting)
+    return max(map(cell_len, [key, *values]))
 
 
 def _figures(group: Group) -> dict[str, str]:
@@ -98,16 +126,25 @@ def _figures(group: Group) -> dict[str, str]:
 
 def _note(groups: Sequence[Group]) -> str:
     counted = [run for group in groups for run in group.counted if run.state == "finished"]
-    unevaluated = sum("eval_return" not in run.row for run in counted)
+    with_both = [run for run in counted if run.measure.is_about_episodes(run.row)]
+    unevaluated = sum("eval_return" not in run.row for run in with_both)
+    shown = set(map(_meaning, counted))
     notes = {
-        "A competitive game's mean is a rating, with random play at 0.": any(
-            group.measure == "rating" for group in groups
-        ),
-        "~ is the latest return of runs that are not finished.": any(
+        f"The mean is of each run's {' or '.join(sorted(shown))}.": bool(shown),
+        "Different envs and measures are ranked apart.": len({g.contest for g in groups}) > 1,
+        "~ is the latest figure from the training of runs that are not finished.": any(
             group.is_provisional and group.counted for group in groups
         ),
-        f"{unevaluated} of {len(counted)} returns are from training, with no final evaluation.": (
-            unevaluated
+        f"{unevaluated} of {len(counted)} are from training, with no final evaluation.": (
+            0 < unevaluated < len(counted)
         ),
     }
     return "\n".join(note for note, applies in notes.items() if applies)
+
+
+def _meaning(run: Status) -> str:
+    name = run.measure.name(run.row)
+    if not run.measure.is_about_episodes(run.row):
+        return "final rating, with random play at 0" if name == "rating" else f"last {name}"
+    source = "final evaluation" if "eval_return" in run.row else "last training episodes"
+    return f"{name} in its {source}"

@@ -58,8 +58,8 @@ class Progress(Plain, frozen=True):
     row: dict[str, int | float | None]  # the last iteration's metrics
     logged: bool  # whether that row is evaluated and written
     seconds: Seconds
-    finished_steps: list[Whole]  # where a callback ended the run, or it was extended from
-    ended_early: bool = False  # by a callback, at this very step
+    finished_steps: list[Whole]  # where the run ended early, or was extended from
+    ended_early: bool = False  # by a callback or a `stop` setting, at this very step
     pool: tuple[Snapshot, ...] = ()
 
 
@@ -109,12 +109,16 @@ class Checkpoint(Plain, frozen=True):
         return fitted
 
 
+class _CommonEvalConfig(msgspec.Struct):
+    env: dict[str, Any]
+
+
 class _CommonConfig(msgspec.Struct):
     """The settings that are used without resuming. Resuming checks them all."""
 
     env: EnvSettings
     network: NetworkSettings
-    eval: dict[str, Any]
+    eval: _CommonEvalConfig
     device: Annotated[str, msgspec.Meta(pattern=r"^\w+(:\d+)?$")]
     engine: str
     threads: int | str
@@ -198,7 +202,7 @@ def _check_description(checkpoint: Checkpoint) -> None:
 
 def _check_policy(policy: SavedPolicy, named_code: list[str]) -> None:
     # Trust is asked for the code in the config, so no other part may name any.
-    encoders = (reading.encoder for reading in policy.heads.inputs.values())
+    encoders = [policy.heads.body or "", *(each.encoder for each in policy.heads.inputs.values())]
     if any(":" in name and name not in named_code for name in encoders):
         raise ValueError("the model names an encoder that the config does not")
     if policy.heads.inputs.keys() != {leaf.key for leaf in policy.spaces.observations}:

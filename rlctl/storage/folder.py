@@ -28,7 +28,7 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.checkpoints = path / "checkpoints"
         self.best = self.checkpoints / "best.ckpt"
-        self.finished_file = path / "finished"  # holds the step at which a callback ended the run
+        self.finished_file = path / "finished"  # holds the step at which the run ended early
 
     @classmethod
     def around(cls, file: Path) -> "RunFolder | None":

@@ -53,6 +53,7 @@ def upgrade(data: Data) -> Data:
         },
         "rewards": {"largest": zeros, "recent": zeros},
         "bonus": {"tally": {}, "was_rewarded": False},
+        "diagnosis": {"ruled_out": ["reward", "critic"]},  # which rest on the whole run
     }
     learner = {key: learner[key] for key in RUNS_STATE} | {
         "policies": {"default": own_state},

@@ -13,23 +13,6 @@ Row = dict[str, Any]
 POLICIES = "policies/"  # with several policies, each one's figures are under policies/NAME/
 
 
-def score_of(row: Row) -> float | None:
-    """A competitive run's rating. For any other, its evaluation's return or else training's."""
-    score: float | None = row.get("rating", row.get("eval_return", row.get("episode_return")))
-    return score
-
-
-def progress_of(row: Row) -> float | None:
-    """What a learning curve shows: the latest rating, or else training's return."""
-    progress: float | None = row.get("rating", row["episode_return"])
-    return progress
-
-
-def measure_of(row: Row) -> str:
-    """What `score_of` and `progress_of` give for this row."""
-    return "rating" if "rating" in row else "return"
-
-
 def by_policy(figures: Mapping[str, Row]) -> Row:
     """Each policy's figures, under their keys in a row."""
     return {

@@ -13,7 +13,8 @@ from rlctl.schema import flattened
 from rlctl.storage import lock
 from rlctl.storage.folder import RunFolder
 from rlctl.storage.job import JobFolder, read_yaml
-from rlctl.storage.metrics import Row, score_of
+from rlctl.storage.measure import Measure
+from rlctl.storage.metrics import Row
 from rlctl.storage.upgrades import upgrade_config
 
 State = Literal["finished", "running", "stopped", "failed", "not started"]
@@ -27,13 +28,15 @@ class Status(NamedTuple):
     state: State
     row: Row  # the last line of metrics; empty before the first
     error: str | None
+    measure: Measure
 
     @property
     def score(self) -> float | None:
-        return score_of(self.row)
+        return self.measure.score(self.row)
 
 
-def read_status(path: Path) -> Status:
+def read_status(path: Path, metric: str | None = None) -> Status:
+    """Its score is by `metric`, or else by its own `eval.metric`."""
     folder = JobFolder(path)
     job = folder.job() if folder.job_file.exists() else None
     if job and not folder.config.exists():
@@ -55,7 +58,8 @@ def read_status(path: Path) -> Status:
     elif outcome and outcome.state == "failed":
         state = "failed"
     error = outcome.error if outcome and state == "failed" else None
-    return Status(folder, config, job.swept if job else {}, state, row, error)
+    measure = Measure(metric or str(config.get("eval.metric")))
+    return Status(folder, config, job.swept if job else {}, state, row, error, measure)
 
 
 def read_rows(folder: RunFolder, last_bytes: int | None = None) -> list[Row]:

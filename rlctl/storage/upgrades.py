@@ -25,10 +25,16 @@ ADDED_SETTINGS: dict[str, Data] = {
         "spread_units": True,
     },
     "algo": {"clip_outliers": True, "novelty": 0.0, "goal_pull": 0.0},
-    "eval": {"mode": "greedy"},
+    "eval": {"mode": "greedy", "metric": "return", "env": {}},
+}
+ADDED_AT_THE_TOP: Data = {
+    "demos": None,
+    "wandb": False,
+    "mlflow": False,
+    "stop": {"score": None, "minutes": None},
 }
 ADDED_TO_ALGORITHMS: dict[str, Data] = {
-    "ppo": {"target_kl": None, "reference_pull": 0.0, "reference_rate": 0.05}
+    "ppo": {"target_kl": None, "reference_pull": 0.0, "reference_rate": 0.01}
 }
 
 
@@ -40,7 +46,7 @@ def upgrade_checkpoint(data: Data) -> Data:
 
 def upgrade_config(config: Mapping[str, Any]) -> Data:
     """Adds the settings that a stored config lacks, be it a checkpoint's, a run's or a job's."""
-    upgraded = dict(config)
+    upgraded = dict(config) | {k: v for k, v in ADDED_AT_THE_TOP.items() if k not in config}
     for name, added in ADDED_SETTINGS.items():
         if isinstance(section := config.get(name), dict):
             if name == "algo":

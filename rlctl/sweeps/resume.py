@@ -20,8 +20,8 @@ from rlctl.training.settings import Settings
 
 # Anything else would leave the finished jobs unlike the rest.
 CHANGEABLE = (
-    *("steps", "device", "threads", "engine", "tensorboard", "env.workers"),
-    *("checkpoint.every", "checkpoint.keep"),
+    *("steps", "device", "threads", "engine", "env.workers", "stop.minutes"),
+    *("tensorboard", "wandb", "mlflow", "checkpoint.every", "checkpoint.keep"),
 )
 
 
@@ -76,6 +76,8 @@ def _checked(changes: dict[str, Any], jobs: dict[int, Job], trusted: bool) -> di
 def _is_left(folder: SweepFolder, number: int, changes: dict[str, Any]) -> bool:
     run = read_status(folder.job(number).path)
     done, steps = run.row.get("step", 0), changes.get("steps", run.config["steps"])
+    if "stop.minutes" in changes and changes["stop.minutes"] != run.config["stop.minutes"]:
+        return True
     if "auto" in (steps, run.config["steps"]):
         return run.state != "finished"
     if steps < min(done, run.config["steps"]):

@@ -142,7 +142,7 @@ def _returned(path: Path) -> JobReturn:
     run, result = read_status(path), JobReturn()
     has_score = run.state == "finished" and run.score is not None
     result.status = JobStatus.COMPLETED if has_score else JobStatus.FAILED
-    result.return_value = run.score if has_score else RlctlError(run.error or "It has no return.")
+    result.return_value = run.score if has_score else RlctlError(run.error or "It has no score.")
     return result
 
 

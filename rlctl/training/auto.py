@@ -6,6 +6,8 @@ depend on the machine are in acting/devices.py, and those for each entry in nets
 
 from collections.abc import Mapping
 
+from msgspec.structs import replace
+
 from rlctl.algos.ppo import PpoSettings
 from rlctl.envs.competition import is_competitive
 from rlctl.envs.findings import Findings
@@ -13,10 +15,13 @@ from rlctl.envs.opening import can_stagger
 from rlctl.envs.spaces import Spaces
 from rlctl.errors import UsageError
 from rlctl.nets.actions import is_bounded
-from rlctl.nets.readings import choose_readings
+from rlctl.nets.inputs import is_image
+from rlctl.nets.readings import choose_readings, own_body
 from rlctl.nets.settings import Heads, Reading
 from rlctl.storage.checkpoint import Checkpoint, Resolved, SavedPolicy
 from rlctl.training import rules
+from rlctl.training.deadline import NO_LIMIT
+from rlctl.training.imitation import SD
 from rlctl.training.settings import Settings
 
 # A stored number is worked out again if a resume changes the setting that it rests on.
@@ -36,7 +41,6 @@ def resolve_for_run(settings: Settings, findings: Findings, resumed: Checkpoint 
         choices.made["env.num_envs"] = num_envs = findings.num_envs or had
     slots, choose = num_envs * findings.actions_per_tick, choices.choose  # the slots that act
 
-    budget = int(choose("steps", settings.steps, rules.budget(slots)))
     is_possible = can_stagger(settings.env, findings)
     choose("env.stagger", settings.env.stagger, is_possible and num_envs > 1)
     if settings.env.stagger is True and not is_possible:
@@ -44,12 +48,16 @@ def resolve_for_run(settings: Settings, findings: Findings, resumed: Checkpoint 
             "env.stagger=true needs single envs with a known time limit, or a batched env that can "
             "reset only some of its envs or has an episode_length_buf."
         )
+    env = settings.env
     if findings.agents > 1:
         must_try = settings.env.competitive == "auto" and not resumed
         by_trial = must_try and is_competitive(settings.env, findings)
-        choose("env.competitive", settings.env.competitive, by_trial)
+        env = replace(env, competitive=bool(choose("env.competitive", env.competitive, by_trial)))
     elif settings.env.competitive is True:
         raise UsageError("env.competitive=true needs an env with several agents.")
+    is_game = all(rules.is_board_or_card_game(spaces, env) for spaces in findings.policies)
+    usual_budget = NO_LIMIT if settings.stop.minutes else rules.budget(slots, is_game)
+    budget = int(choose("steps", settings.steps, usual_budget))
     continuous_size = max(spaces.continuous_size for spaces in findings.policies)
     choose("algo.horizon", algo.horizon, rules.horizon(slots, continuous_size, budget))
     return choices.made
@@ -59,7 +67,10 @@ def resolve_for_policy(
     settings: Settings, findings: Findings, spaces: Spaces, stored: Resolved
 ) -> Resolved:
     """The same for one policy's own. `settings` has those of the run in place already."""
-    choices, algo = _Choices(stored), settings.algo_settings()
+    for_games = (
+        rules.FOR_BOARDS_AND_CARDS if rules.is_board_or_card_game(spaces, settings.env) else {}
+    )
+    choices, algo = _Choices(for_games | stored), settings.algo_settings()
     slots = max(1, round(settings.env.num_envs * spaces.agents * findings.acting_share))
     choose, continuous_size = choices.choose, spaces.continuous_size
     choose("algo.gamma", algo.gamma, rules.largest_gamma(algo, continuous_size))
@@ -67,12 +78,12 @@ def resolve_for_policy(
         choose("algo.minibatch", algo.minibatch, rules.minibatch(slots, int(algo.horizon)))
         choose("algo.epochs", algo.epochs, rules.epochs(slots))
         choose("algo.entropy", algo.entropy, rules.entropy(continuous_size))
-        choose(
-            "algo.reference_pull",
-            algo.reference_pull,
-            0.2 if settings.env.competitive is True else 0,
-        )
-        choose("algo.start_sd", algo.start_sd, rules.start_sd(continuous_size, algo.max_sd))
+        if schedule := algo.schedule.get("entropy"):
+            choose("algo.schedule.entropy.final", schedule.final, 0)
+        pull = rules.REFERENCE_PULL if settings.env.competitive is True or settings.demos else 0
+        choose("algo.reference_pull", algo.reference_pull, pull)
+        start_sd = SD if settings.demos else rules.start_sd(continuous_size, algo.max_sd)
+        choose("algo.start_sd", algo.start_sd, start_sd)
     return choices.made
 
 
@@ -100,24 +111,28 @@ def plain_heads(
             streams,
             old.shared,
             scaled_actions=old.scaled_actions,
+            body=old.body,
             hidden=old.hidden,
             inputs=old.inputs,
         )
-    inputs = choose_readings(spaces, network)
+    is_game = rules.is_board_or_card_game(spaces, settings.env)
+    inputs = choose_readings(spaces, network, has_boards=is_game)
     scaled = all(leaf.discrete or is_bounded(leaf) for leaf in spaces.actions)
     if weights:
         scaled = weights.heads.scaled_actions
         inputs = {key: _kept(new, weights.heads.inputs[key]) for key, new in inputs.items()}
-    has_images = any(reading.encoder != "mlp" for reading in inputs.values())
-    has_roles = any(leaf.role != "both" for leaf in spaces.observations)
+    leaves, body = spaces.observations, own_body(spaces, network)
+    has_images = any(is_image(leaf, spaces.stack, inputs[leaf.key].encoder) for leaf in leaves)
+    has_roles = any(leaf.role != "both" for leaf in leaves)
     hidden, shared = network.hidden, network.shared
     if hidden == "auto":
-        hidden = rules.hidden_layers(len(inputs), has_images)
+        encoders = [reading.encoder for reading in inputs.values()]
+        hidden = [] if body else rules.hidden_layers(encoders, has_images, is_game)
     if shared == "auto":  # convolutions cost too much to run twice; dense layers learn better apart
         shared = has_images and network.critic_hidden is None and not has_roles
     if shared and has_roles:
         raise UsageError("The actor and the critic see other entries. Leave network.shared out.")
-    return Heads(streams, shared, scaled_actions=scaled, hidden=hidden, inputs=inputs)
+    return Heads(streams, shared, scaled_actions=scaled, body=body, hidden=hidden, inputs=inputs)
 
 
 def _kept(new: Reading, old: Reading) -> Reading:

@@ -16,12 +16,14 @@ from rlctl.schema import checked, flattened, overridden
 from rlctl.storage import trust
 from rlctl.storage.checkpoint import Checkpoint
 from rlctl.storage.env_files import with_folder
+from rlctl.training.deadline import NO_LIMIT
 from rlctl.training.settings import Settings, resolve
 
 # What the saved state is built around. Each algorithm adds its own.
 FIXED = (
     "seed",
     "init_from",
+    "demos",
     "network",
     "checkpoint.path",
     "env.num_envs",
@@ -35,8 +37,11 @@ FIXED = (
     "env.atari_size",
     "env.atari_threads",
 )
-# What decides the episodes that an evaluation plays.
-TASK = ("env.id", "env.kwargs", "env.wrappers", "env.max_steps", "env.action_repeat")
+# What decides the episodes that an evaluation plays, and their score.
+TASK = (
+    *("env.id", "env.kwargs", "env.wrappers", "env.max_steps", "env.action_repeat"),
+    *("eval.env", "eval.metric"),
+)
 # What an env is made from. Its saved attributes could undo a change to these.
 ENV_ARGUMENTS = ("env.kwargs", "env.wrappers")
 # What the weights mean. A misfit in the other network settings shows in their shapes.
@@ -70,6 +75,9 @@ def of_task(saved: Checkpoint, settings: Settings) -> list[str]:
 
 
 def resumed_settings(saved: Checkpoint, overrides: Mapping[str, Any], trusted: bool) -> Settings:
+    """`steps` alone extends a run that has met a `stop` setting, so it turns those off."""
+    if saved.training.ended_early and "steps" in overrides and not _names_stop(overrides):
+        overrides = {**overrides, "stop.score": None, "stop.minutes": None}
     config = overridden(saved.config, with_folder(saved, overrides, trusted))
     stored, wanted = checked(saved.config, Settings), checked(config, Settings)
     trust.check(saved, [name for name in wanted.code if name in stored.code], trusted)
@@ -89,10 +97,30 @@ def resumed_settings(saved: Checkpoint, overrides: Mapping[str, Any], trusted: b
         raise UsageError(
             f"steps={settings.budget} is the run's total, and {saved.step:,} are done."
         )
+    if settings.budget == NO_LIMIT and not settings.stop.minutes:
+        raise UsageError("Without stop.minutes this run would never end. Give it steps=.")
     on_gpu = settings.device.startswith("cuda")
     if on_gpu and "device" not in overrides and not torch.cuda.is_available():
         return replace(settings, device="auto")  # a GPU's run goes on where there is none
     return settings
+
+
+def is_finished(saved: Checkpoint, settings: Settings, overrides: Mapping[str, Any]) -> bool:
+    if saved.step >= settings.budget:
+        return saved.training.logged
+    has_new_stop = bool(differing(saved, settings, ("stop",)))
+    return saved.training.ended_early and "steps" not in overrides and not has_new_stop
+
+
+def extension(saved: Checkpoint, settings: Settings) -> dict[str, float]:
+    """Overrides that would make a finished run go on."""
+    if settings.budget == NO_LIMIT and settings.stop.minutes:
+        return {"stop.minutes": 2 * settings.stop.minutes}
+    return {"steps": max(2 * saved.step, settings.budget)}
+
+
+def _names_stop(overrides: Mapping[str, Any]) -> bool:
+    return any(key.partition(".")[0] == "stop" for key in overrides)
 
 
 def check_same_network(saved: Checkpoint, settings: Settings) -> None:

@@ -10,7 +10,6 @@ from rlctl.envs.episode_table import EpisodeTable
 from rlctl.envs.protocol import Episode
 
 WINDOW = 30
-MOST_INFO_KEYS = 64
 LEAST_TIMEOUTS = 4  # that show a time limit
 
 
@@ -35,13 +34,11 @@ class EpisodeWindow:
         counted = EpisodeTable.joined([self.recent, own]).last(max(WINDOW, len(own)))
         self.recent = counted.last(WINDOW)
         self.time_limit = self.time_limit or _time_limit_of(counted)
-        figures = {key: column[~np.isnan(column)] for key, column in sorted(counted.info.items())}
-        keys = [key for key in figures if len(figures[key])][:MOST_INFO_KEYS]
         self.means = {
             "episode_return": float(counted.columns["score"].mean()),
             "episode_length": float(counted.columns["length"].mean()),
             "episodes": self.count,
-        } | {f"info/{key}": float(figures[key].mean()) for key in keys}
+        } | {f"info/{key}": mean for key, mean in counted.info_means().items()}
 
     def forget_task(self) -> None:
         """Drops what may not hold for an env with other settings."""

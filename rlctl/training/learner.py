@@ -21,14 +21,17 @@ from rlctl.envs.probe import probe
 from rlctl.envs.protocol import Episode, State
 from rlctl.envs.surroundings import running_env_code
 from rlctl.envs.values import EnvMistake
-from rlctl.errors import RlctlError
+from rlctl.errors import RlctlError, UsageError
 from rlctl.nets.model import Model
+from rlctl.reports.display import OnProgress, ignore_progress
 from rlctl.schema import NonNegative, Whole
 from rlctl.storage.checkpoint import Checkpoint, own_or_only
 from rlctl.storage.metrics import Row, by_policy
 from rlctl.training import auto
 from rlctl.training.building import build_policies
+from rlctl.training.demonstrations import read_demonstrations
 from rlctl.training.episodes import means_over
+from rlctl.training.evaluation_env import probe_evaluation_env
 from rlctl.training.policy_learner import Diverged, PolicyLearner
 from rlctl.training.roles import with_roles
 from rlctl.training.settings import Settings
@@ -61,6 +64,9 @@ class Learner:
                 with_state=settings.network.central_critic,
             )
             stack.enter_context(closing(findings))
+            self.evaluation_findings = probe_evaluation_env(settings, findings)
+            if self.evaluation_findings:
+                stack.enter_context(closing(self.evaluation_findings))
             trained = weights.fitted_to(findings.policies, "the checkpoint") if weights else {}
             self.findings = findings = with_roles(findings, settings.network, trained)
             self.resolved = auto.resolve_for_run(settings, findings, weights if resumes else None)
@@ -68,6 +74,7 @@ class Learner:
             self.competitive = in_effect.env.competitive is True
             # From here on the budget is a number, in the run's stored config too.
             self.settings = settings = replace(settings, steps=in_effect.steps)
+            self.expected_steps = settings.budget  # which schedules span; a time budget lowers it
             built = build_policies(settings, self.resolved, findings, weights, resumes)
 
             # One engine serves all policies, so it is chosen for the one that asks the most.
@@ -112,6 +119,15 @@ class Learner:
         """Of the recent episodes, over all agents."""
         return means_over([(each.episodes, each.spaces.agents) for each in self.policies.values()])
 
+    def imitate(self, progress: OnProgress) -> None:
+        """Fits a new run's model to `demos`."""
+        assert self.settings.demos
+        policy, *others = self.policies.values()
+        if others:
+            raise UsageError("demos holds the play of one policy, and this env has several.")
+        demonstrations = read_demonstrations(self.settings.demos, policy.spaces, self.settings.env)
+        policy.imitate(demonstrations, progress)
+
     def begin(self) -> None:
         try:
             with running_env_code(self.settings.env):
@@ -120,14 +136,14 @@ class Learner:
             raise self._blame_env(mistake, 0) from None
         self.env_state = self.envs.state_dict()
 
-    def collect(self) -> None:
+    def collect(self, progress: OnProgress = ignore_progress) -> None:
         """Collects a rollout. It changes nothing that is saved, so it may be broken off."""
         # Each iteration's numbers follow from the seed alone, so no generator needs saving.
         self.generator = np.random.default_rng([self.settings.seed, self.iteration])
         for policy in self.policies.values():
-            policy.begin_rollout(self.step, self.generator)
+            policy.begin_rollout(self.step, self.expected_steps, self.generator)
         try:
-            self.finished = self._fill_rollouts()
+            self.finished = self._fill_rollouts(progress)
         except Exception as error:
             actions = (array for each in self.envs.policies.values() for array in each.actions)
             if not all(np.isfinite(on_host(array)).all() for array in actions):
@@ -137,12 +153,13 @@ class Learner:
                 raise self._blame_env(error, self.step + ahead) from None
             raise
 
-    def _fill_rollouts(self) -> list[Collection[Episode]]:
+    def _fill_rollouts(self, progress: OnProgress) -> list[Collection[Episode]]:
         """Returns the episodes that ended, tick by tick."""
         envs, finished = self.envs, []
         collectors = [policy.collector for policy in self.policies.values()]
         valuing = [each for each in collectors if each.value_final_observations]
         for tick in range(self.horizon):
+            progress("collecting a rollout", tick, self.horizon)
             self.ticks = tick + 1
             for collector in collectors:
                 collector.act()
@@ -164,7 +181,9 @@ class Learner:
             own = self.finished
             if len(self.policies) > 1:
                 own = [[each for part in own for each in part if each.policy == position]]
-            transitions, figures[name] = policy.learn(self.step, own, self.generator)
+            transitions, figures[name] = policy.learn(
+                self.step, self.expected_steps, own, self.generator
+            )
             steps += transitions
         self.step, self.iteration = self.step + steps, self.iteration + 1
         self.env_state = self.envs.state_dict()

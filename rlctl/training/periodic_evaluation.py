@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from statistics import fmean
+from time import perf_counter
 from typing import Any, ClassVar
 
 from rlctl.acting.evaluator import Evaluator
@@ -10,13 +12,16 @@ from rlctl.acting.results import Evaluation
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.making import is_resizable
 from rlctl.envs.surroundings import running_env_code
+from rlctl.reports.display import OnProgress, ignore_progress
 from rlctl.reports.intervals import mean_interval
 from rlctl.storage.checkpoint import Mode, Progress, Snapshot
 from rlctl.storage.metrics import by_policy
+from rlctl.training.evaluation_env import evaluation_env
 from rlctl.training.learner import Learner
 
 TRAINING_STEPS_PER_EVALUATED = 20
 MOST_EVALUATIONS = 10
+WHILE_AWAITING_A_SCORE = 4, 100  # the same two under `stop.score`, so that the run ends soon after
 CLEAR_GAIN = 0.01  # as a share of the return
 
 
@@ -29,26 +34,45 @@ def is_clearly_better(result: Evaluation, other: Evaluation) -> bool:
 class PeriodicEvaluation:
     counters: ClassVar[tuple[str, ...]] = ("last_step", "steps_spent", "last_cost")
 
-    def __init__(self, learner: Learner, cores: int, mode: Mode) -> None:
+    def __init__(
+        self, learner: Learner, cores: int, mode: Mode, progress: OnProgress = ignore_progress
+    ) -> None:
         """Under `eval.mode=auto`, `mode` stands until the first evaluation."""
         self.learner, self.settings, self.cores = learner, learner.settings.eval, cores
         self.mode = mode if self.settings.mode == "auto" else self.settings.mode
         self.evaluator: Evaluator | None = None
         self.last_step = self.steps_spent = self.last_cost = 0
+        self.last_seconds = 0.0
+        self.progress = progress
         self.pool: list[Snapshot] = []  # of earlier versions, where the game is competitive
 
     def is_due(self) -> bool:
-        every, step, total = self.settings.every, self.learner.step, self.learner.settings.budget
+        every, step, total = self.settings.every, self.learner.step, self.learner.expected_steps
         if every == 0 or step >= total:
             return every != 0
         if every != "auto":
             return step // every > self.last_step // every
+        steps_per_evaluated, most = TRAINING_STEPS_PER_EVALUATED, MOST_EVALUATIONS
+        if self.learner.settings.stop.score is not None:
+            steps_per_evaluated, most = WHILE_AWAITING_A_SCORE
         length = self.learner.episode_means["episode_length"]
-        if length is None or step - self.last_step < total / MOST_EVALUATIONS:
+        if length is None or step - self.last_step < total / most:
             return False
-        cost = max(self.last_cost, length * self.settings.episodes)
-        spent = (self.steps_spent + cost) * self.slowness
-        return bool(spent * TRAINING_STEPS_PER_EVALUATED <= step)
+        spent = (self.steps_spent + self._cost(length)) * self.slowness
+        return spent * steps_per_evaluated <= step
+
+    def _cost(self, episode_length: float) -> float:
+        """The steps that the next evaluation is likely to take."""
+        return max(self.last_cost, episode_length * self.settings.episodes)
+
+    def time_needed(self) -> float:
+        """The seconds to keep for the final evaluation. It may have to play in both modes."""
+        learner = self.learner
+        if self.settings.every == 0:
+            return 0.0
+        length = learner.episode_means["episode_length"] or learner.iteration * learner.horizon
+        steps = self._cost(length * learner.findings.agents) * self.slowness
+        return 2 * steps * learner.env_seconds / learner.step + self.last_seconds
 
     @cached_property
     def slowness(self) -> float:
@@ -70,13 +94,14 @@ class PeriodicEvaluation:
 
     def evaluate(self) -> list[Evaluation]:
         """Plays in each mode that may be the better one. `count` takes in the results."""
-        learner = self.learner
+        learner, started = self.learner, perf_counter()
         for model in learner.models.values():
             model.use_bfloat16(False)
         try:
             with learner.lending_env():
                 return self._play()
         finally:
+            self.last_seconds = perf_counter() - started
             for model in learner.models.values():
                 model.use_bfloat16(learner.bfloat16)
 
@@ -85,9 +110,10 @@ class PeriodicEvaluation:
             learner, findings = self.learner, self.learner.findings
             if findings.is_simulator and findings.arrangement != "alone":
                 findings = replace(findings, instance=None)  # that one is training's
-            env, plan = learner.settings.env, self._plan()
+            findings = learner.evaluation_findings or findings
+            env, plan = evaluation_env(learner.settings), self._plan()
             self.evaluator = Evaluator(
-                learner.models, env, findings, plan, learner.engine, self.cores
+                learner.models, env, findings, plan, learner.engine, self.cores, self.progress
             )
         return self.evaluator
 
@@ -120,10 +146,12 @@ class PeriodicEvaluation:
         self.steps_spent += self.last_cost
         figures = self.standing | {
             "eval_return": result.mean_return,
+            "eval_length": fmean(result.lengths),
             "eval_episodes": len(result.returns),
             "eval_seed": result.seed,
             "eval_sampled": int(self.mode == "sample"),
         }
+        figures |= {f"eval_info/{key}": mean for key, mean in result.info.items()}
         if len(learner.policies) == 1:
             return figures
         return figures | by_policy({k: {"eval_return": v} for k, v in result.policies.items()})

@@ -16,6 +16,7 @@ from rlctl.acting.sides import count_sides
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.nets.model import Model
 from rlctl.nets.names import acting_tensors, to_arrays
+from rlctl.reports.display import OnProgress, ignore_progress
 from rlctl.storage.checkpoint import Mode, Progress, Snapshot
 from rlctl.training.learner import Learner
 from rlctl.training.periodic_evaluation import (
@@ -33,8 +34,10 @@ MATCHES = MOST_SNAPSHOTS + 2  # in a rating: with chance, the pool, and one more
 class PeriodicRating(PeriodicEvaluation):
     counters = (*PeriodicEvaluation.counters, "games")
 
-    def __init__(self, learner: Learner, cores: int, mode: Mode) -> None:
-        super().__init__(learner, cores, mode)
+    def __init__(
+        self, learner: Learner, cores: int, mode: Mode, progress: OnProgress = ignore_progress
+    ) -> None:
+        super().__init__(learner, cores, mode, progress)
         # A greedy player gives away what it holds, which no fixed opponent would exploit.
         must_sample = self.settings.mode == "auto" and learner.findings.hides_information
         self.mode = "sample" if must_sample else self.mode
@@ -59,7 +62,7 @@ class PeriodicRating(PeriodicEvaluation):
     def _affordable_games(self) -> int:
         learner, every = self.learner, self.settings.every
         apart = min(
-            learner.settings.budget / MOST_EVALUATIONS, math.inf if every == "auto" else every
+            learner.expected_steps / MOST_EVALUATIONS, math.inf if every == "auto" else every
         )
         length = (learner.episode_means["episode_length"] or math.inf) * learner.findings.agents
         return max(1, int(apart / TRAINING_STEPS_PER_EVALUATED / self.slowness / MATCHES / length))

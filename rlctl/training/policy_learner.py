@@ -1,7 +1,7 @@
 """One policy's part of a run: its model, rollout and algorithm, and what it has seen."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -18,11 +18,15 @@ from rlctl.envs.protocol import EnvBatch, Episode
 from rlctl.errors import RlctlError
 from rlctl.exploration.bonus import Bonus
 from rlctl.nets.names import named_tensors, to_arrays
+from rlctl.reports.display import OnProgress
 from rlctl.schema import Whole
 from rlctl.storage.checkpoint import SavedPolicy
 from rlctl.training import rules
 from rlctl.training.building import Built
+from rlctl.training.demonstrations import Demonstration
+from rlctl.training.diagnosis import Diagnosis
 from rlctl.training.episodes import EpisodeWindow
+from rlctl.training.imitation import Imitation
 from rlctl.training.normalising import ObservationStatistics
 from rlctl.training.rewards import GAP, RewardLimiter
 from rlctl.training.settings import Settings
@@ -43,6 +47,8 @@ class PolicyLearner:
         self.spaces = self.model.spaces
         self.updates = 0  # the iterations in which it has acted
         self.episodes = EpisodeWindow()
+        self.diagnosis = Diagnosis(self.model, rollout, self.episodes)
+        self.prefix = f"The policy {self.spaces.policy}: " if len(envs.policies) > 1 else ""
         self.reward_limiter = RewardLimiter(len(settings.env.all_streams))
         self.has_limited_rewards = False
         self.gamma: float | None = None
@@ -64,12 +70,25 @@ class PolicyLearner:
         self.collector = Collector(self.model, envs, rollout, correlation, engine)
         self.carried = self.collector.state_dict()  # as it was after the last whole iteration
 
-    def begin_rollout(self, step: int, generator: np.random.Generator) -> None:
-        self.scheduled = self.algorithm.follow_schedules(step, self.settings.budget)
+    def imitate(self, demonstrations: Sequence[Demonstration], progress: OnProgress) -> None:
+        generator = np.random.default_rng([self.settings.seed, 0, 2])
+        imitation = Imitation(self.model, demonstrations, self.engine)
+        with self._updating():
+            imitation.fit(list(self.algorithm.optimisers.values()), generator, progress)
+        self.algorithm.after_imitation()
+
+    def begin_rollout(self, step: int, total: int, generator: np.random.Generator) -> None:
+        self.scheduled = self.algorithm.follow_schedules(step, total)
+        if self.settings.demos:
+            self.algorithm.slow_actor(rules.after_imitation(step))
         self.collector.draw_noise(generator)
 
     def learn(
-        self, step: int, finished: Sequence[Collection[Episode]], generator: np.random.Generator
+        self,
+        step: int,
+        total: int,
+        finished: Sequence[Collection[Episode]],
+        generator: np.random.Generator,
     ) -> tuple[int, dict[str, Any]]:
         """Learns from the rollout. Returns its transitions, and the iteration's figures."""
         self.episodes.add(finished)
@@ -77,11 +96,13 @@ class PolicyLearner:
         if self.algorithm.settings.clip_outliers:
             self._limit_rewards(step)
         if self.rollout.valid[:-1].any():  # its agents may all have been absent, or waiting
+            self._diagnose(self.diagnosis.of_rollout(step, total))
             self._update(generator)
         self.take_totals()
         (transitions, weights), figures = self.totals.tolist(), self.algorithm.meter.read()
         if not math.isfinite(weights + sum(figures.values())):
             raise Diverged(step)
+        self._diagnose(self.diagnosis.of_update(figures, step, total))
         self.carried = self.collector.state_dict()
         rates = {"lr": self.scheduled["lr"], "gamma": self.gamma}
         return int(transitions), self.episodes.means | figures | rates | self.bonus.weights
@@ -117,6 +138,10 @@ class PolicyLearner:
                 yield
             finally:
                 self.model.eval()
+
+    def _diagnose(self, findings: Iterable[str]) -> None:
+        for finding in findings:
+            self.notify(self.prefix + finding)
 
     def _limit_rewards(self, step: int) -> None:
         outlier = self.reward_limiter.limit(self.rollout.reward[1:].flatten(0, 1))
@@ -157,6 +182,7 @@ class PolicyLearner:
             "episodes": self.episodes.state_dict(),
             "rewards": self.reward_limiter.state_dict(),
             "bonus": self.bonus.state_dict(),
+            "diagnosis": self.diagnosis.state_dict(),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -165,6 +191,7 @@ class PolicyLearner:
         self.updates, _ = msgspec.convert([state["updates"], self.episodes.count], list[Whole])
         self.reward_limiter.load_state_dict(state["rewards"])
         self.bonus.load_state_dict(state["bonus"])
+        self.diagnosis.load_state_dict(state["diagnosis"])
         self._follow_time_limit()
         self.collector.load_state_dict(state["collector"])
         self.carried = self.collector.state_dict()

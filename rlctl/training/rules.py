@@ -5,10 +5,12 @@ may depend on the spaces and on what the run measures, and never on an env's nam
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rlctl.algos.settings import AlgoSettings
+from rlctl.envs.settings import EnvSettings
+from rlctl.envs.spaces import Spaces
 
 
 class Rule(NamedTuple):
@@ -51,6 +53,12 @@ MANY_SLOTS = 256
 LEAST_HORIZONS = 32, 8
 EPOCHS = 10, 3
 MINIBATCHES = 16, 32  # in an epoch
+REFERENCE_PULL = 0.3
+# What takes the place of the other rules in a turn-based competitive game with discrete actions.
+# Both sides must keep trying all lines of play, and an opponent that changes soon outdates them.
+FOR_BOARDS_AND_CARDS = {"algo.entropy": 0.2, "algo.schedule.entropy.final": 0.25, "algo.epochs": 2}
+GAME_BUDGET, GAME_LAYERS = 500_000, [128, 128]
+CRITIC_ALONE, EASING_IN = 20_000, 100_000  # steps, after imitation
 
 
 def breadth(continuous_size: int) -> float:
@@ -58,8 +66,12 @@ def breadth(continuous_size: int) -> float:
     return 1 + max(0, continuous_size - NARROW) / 4
 
 
-def budget(slots: int) -> int:
-    return max(LEAST_BUDGET, STEPS_PER_SLOT * slots)
+def is_board_or_card_game(spaces: Spaces, env: EnvSettings) -> bool:
+    return env.competitive is True and spaces.takes_turns and not spaces.continuous_size
+
+
+def budget(slots: int, is_game: bool) -> int:
+    return max(GAME_BUDGET if is_game else LEAST_BUDGET, STEPS_PER_SLOT * slots)
 
 
 def horizon(slots: int, continuous_size: int, steps: int) -> int:
@@ -107,8 +119,18 @@ def start_sd(continuous_size: int, max_sd: float | None) -> float:
     return min(max_sd or math.inf, max(0.5, 0.8 / math.sqrt(max(continuous_size, 1))))
 
 
-def hidden_layers(entries: int, has_images: bool) -> list[int]:
-    """An image's encoder ends in a dense layer, so it needs another only to join other entries."""
-    if not has_images:
-        return [64, 64]
-    return [256] if entries > 1 else []
+def after_imitation(step: int) -> float:
+    """The factor on the actor's rate. Advantages mislead until the critic has seen its mistakes."""
+    return min(1, max(0, (step - CRITIC_ALONE) / EASING_IN))
+
+
+def hidden_layers(encoders: Sequence[str], has_images: bool, is_game: bool) -> list[int]:
+    """The dense layers after the entries' `encoders`.
+
+    An image's encoder ends in one, and a user's is taken to, so they need more only to join others.
+    """
+    if len(encoders) == 1 and (has_images or ":" in encoders[0]):
+        return []
+    if has_images:
+        return [256]
+    return list(GAME_LAYERS) if is_game else [64, 64]

@@ -1,11 +1,12 @@
 """Writes a run's checkpoints and metrics into its folder while it trains."""
 
 from contextlib import ExitStack, closing
+from functools import partial
 
-from rlctl.reports.trackers import TensorBoardLog
+from rlctl.reports.tracking import Tracking
 from rlctl.storage import checkpoint
 from rlctl.storage.checkpoint import Checkpoint
-from rlctl.storage.folder import RunFolder
+from rlctl.storage.folder import Notify, RunFolder
 from rlctl.storage.metrics import MetricsLog, Row
 from rlctl.training.settings import Settings
 
@@ -14,7 +15,9 @@ FIRST_SAVE_SECONDS, SECONDS_BETWEEN_SAVES = 5, 60
 
 
 class RunFiles:
-    def __init__(self, folder: RunFolder, settings: Settings, first: Checkpoint, rows: int) -> None:
+    def __init__(
+        self, folder: RunFolder, settings: Settings, first: Checkpoint, rows: int, notify: Notify
+    ) -> None:
         """Saves the `first` checkpoint, and keeps that many `rows` of the folder's metrics."""
         self.folder, self.settings = folder, settings
         best = folder.read_best()
@@ -26,11 +29,11 @@ class RunFiles:
         folder.finished_file.unlink(missing_ok=True)
         with ExitStack() as stack:
             self.metrics = stack.enter_context(closing(MetricsLog(folder.metrics, rows)))
-            self.logs: list[MetricsLog | TensorBoardLog] = [self.metrics]
-            if settings.tensorboard:
-                self.logs.append(
-                    stack.enter_context(closing(TensorBoardLog(folder.path, first.step)))
-                )
+            self.logs: list[MetricsLog | Tracking] = [self.metrics]
+            for kind in settings.trackers:
+                opener = partial(kind, folder.path.resolve(), first.config, first.step)
+                tracking = Tracking(kind.package, opener, notify)
+                self.logs.append(stack.enter_context(closing(tracking)))
             self.close = stack.pop_all().close
 
     def log(self, row: Row) -> None:

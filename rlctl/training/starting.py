@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from pathlib import Path
+from time import perf_counter
 from typing import Any
 
 from msgspec.structs import replace
@@ -22,9 +23,14 @@ from rlctl.training.trainer import Callback, Result, Trainer, resume_hint
 
 
 def train(
-    settings: Settings, display: Display, cores: int, callback: Callback | None = None
+    settings: Settings,
+    display: Display,
+    cores: int,
+    callback: Callback | None = None,
+    launched: float | None = None,
 ) -> Result:
     """Trains a new run. Every check comes before its folder is made."""
+    launched = launched or perf_counter()
     path = Path(settings.checkpoint.path).expanduser() if settings.checkpoint.path else None
     if path:
         RunFolder(path).check_free()
@@ -36,12 +42,15 @@ def train(
         threadpool_limits(1, "blas"),
         closing(Learner(settings, cores, weights, notify=display.notice)) as learner,
     ):
+        if settings.demos:
+            with closing(display):
+                learner.imitate(display.progress)
         learner.begin()
         folder = RunFolder(path or new_folder(default_stem(settings.env.id)))
         with folder.locked():
             folder.check_free()
             variables.save(folder.path)
-            return Trainer(learner, display, cores, weights).run(folder, callback)
+            return Trainer(learner, display, cores, weights, launched).run(folder, callback)
 
 
 def resume(
@@ -54,6 +63,7 @@ def resume(
     callback: Callback | None = None,
 ) -> Result:
     """Goes on with a saved run. Every check comes before anything is written."""
+    launched = perf_counter()
     with ExitStack() as lock, ExitStack() as stack:
         stack.enter_context(variables.restored(path, trusted))
         home = RunFolder(path) if path.is_dir() else RunFolder.around(path)
@@ -61,17 +71,18 @@ def resume(
             lock.enter_context(home.locked())
         file, saved = find_checkpoint(path, False, display.notice)
         settings = changes.resumed_settings(saved, overrides, trusted).with_factory(factory)
-        ended_early = saved.training.ended_early and "steps" not in overrides
-        if ended_early or (saved.step >= settings.budget and saved.training.logged):
-            more = resume_hint(path, settings.env, max(2 * saved.step, settings.budget))
+        if changes.is_finished(saved, settings, overrides):
+            more = resume_hint(path, settings.env, changes.extension(saved, settings))
             display.notice(f"This run is finished, at step {saved.step:,}. To extend it: {more}")
-            return Result(home or RunFolder(path), saved.training.row, file)
+            return Result(home or RunFolder(path), saved.training.row, file, settings.measure)
 
         new_task = ", ".join(changes.of_task(saved, settings))
         stack.enter_context(threadpool_limits(1, "blas"))
         learner = stack.enter_context(closing(_rebuilt(saved, settings, cores, new_task, display)))
-        trainer = Trainer(learner, display, cores, saved)
-        edits = describe_edits(saved, settings.env)
+        trainer = Trainer(learner, display, cores, saved, launched)
+        edits = describe_edits(saved, settings.env) or describe_edits(
+            saved, settings.evaluation_env
+        )
         if new_task or edits:  # the earlier versions were rated at another game
             saved = replace(saved, training=replace(saved.training, pool=()))
         with restoring(file):
@@ -79,7 +90,7 @@ def resume(
         if changes.differing(saved, settings, ("env.max_steps", "env.action_repeat", "env.kwargs")):
             for policy in learner.policies.values():
                 policy.episodes.forget_task()
-        if settings.budget != saved.config["steps"]:
+        if settings.budget != saved.config["steps"] and not saved.config["stop"]["minutes"]:
             algo = next(iter(learner.policies.values())).algorithm.settings
             display.notice(changes.describe_schedules(saved, algo, settings.budget))
 

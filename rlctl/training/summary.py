@@ -10,6 +10,7 @@ from rlctl.envs.spaces import Leaf
 from rlctl.errors import suggestion
 from rlctl.schema import flattened
 from rlctl.storage.checkpoint import Resolved
+from rlctl.training.deadline import NO_LIMIT
 from rlctl.training.learner import Learner
 from rlctl.training.policy_learner import PolicyLearner
 from rlctl.training.rules import RULES
@@ -51,6 +52,7 @@ def summarise(learner: Learner, folder: Path, resumed_at: int | None = None) -> 
         summary |= {prefix + key: text for key, text in _described(policy, learner).items()}
     own = policies[findings.policies[0].policy].resolved if len(policies) == 1 else {}
     summary |= {
+        "evaluates": " ".join(f"{k}={v}" for k, v in flattened(settings.eval.env, "env.").items()),
         "rewards": " + ".join(streams) if len(streams) > 1 else "",
         "heuristic": guide if settings.env.heuristic else "",
         "chose": _chosen(learner.resolved | own),
@@ -77,6 +79,7 @@ def _described(policy: PolicyLearner, learner: Learner) -> dict[str, str]:
         for leaf, reader in zip(spaces.observations, model.inputs.readers, strict=True)
     ]
     layers = [
+        model.design.body,
         f"{model.hidden} {network.activation}" if model.hidden else "",
         f"LSTM {network.memory}" if network.memory else "",
         "shared by actor and critic" if model.design.shared else "",
@@ -101,7 +104,7 @@ def _rules_in_use(policy: PolicyLearner, learner: Learner) -> list[str]:
 
 
 def _chosen(resolved: Resolved) -> str:
-    chosen = [f"{key}={_typed(number)}" for key, number in resolved.items()]
+    chosen = [f"{key}={_typed(number)}" for key, number in resolved.items() if number != NO_LIMIT]
     if "algo.gamma" in resolved:
         chosen.append("(a short time limit lowers gamma)")
     return " ".join(chosen)

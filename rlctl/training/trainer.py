@@ -1,7 +1,8 @@
 """The outer loop: collect, learn, evaluate, log, save."""
 
+import json
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from time import perf_counter
@@ -14,14 +15,16 @@ from rlctl.envs.episode_plan import EVALUATION_CAP
 from rlctl.envs.factory import is_importable
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.surroundings import running_env_code
-from rlctl.errors import RlctlError
+from rlctl.errors import RlctlError, UsageError
 from rlctl.reports.display import Display
 from rlctl.storage import trust
 from rlctl.storage.checkpoint import Checkpoint, Progress, Seconds
 from rlctl.storage.env_files import source_digests
 from rlctl.storage.folder import RunFolder
-from rlctl.storage.metrics import Row, score_of
+from rlctl.storage.measure import Measure
+from rlctl.storage.metrics import Row
 from rlctl.storage.upgrades import VERSION
+from rlctl.training.deadline import steps_within
 from rlctl.training.learner import Learner
 from rlctl.training.periodic_evaluation import PeriodicEvaluation
 from rlctl.training.periodic_rating import PeriodicRating
@@ -32,29 +35,41 @@ from rlctl.training.summary import doubts, summarise
 
 # Gets each line of metrics. If it returns True, the run saves and ends as finished.
 Callback = Callable[[Row], object]
+EPISODES_BEFORE_DOUBT = 30
 
 
 class Result(NamedTuple):
     folder: RunFolder
     row: Row  # the last iteration's metrics
     checkpoint: Path  # the last one
+    measure: Measure
 
     @property
     def score(self) -> float | None:
-        return score_of(self.row)
+        return self.measure.score(self.row)
 
 
 class Trainer:
     def __init__(
-        self, learner: Learner, display: Display, cores: int, weights: Checkpoint | None
+        self,
+        learner: Learner,
+        display: Display,
+        cores: int,
+        weights: Checkpoint | None,
+        launched: float,
     ) -> None:
+        """`launched` is when the work began, by `perf_counter`."""
         self.learner, self.display = learner, display
-        self.settings = learner.settings
+        self.settings, self.measure = learner.settings, learner.settings.measure
         self.config = self.settings.as_data()
         self.signature = trust.sign(self.config)
-        self.sources = source_digests(self.settings.env)
+        self.sources = source_digests(self.settings.env) | source_digests(
+            self.settings.evaluation_env
+        )
         kind = PeriodicRating if learner.competitive else PeriodicEvaluation
-        self.evaluation = kind(learner, cores, weights.mode if weights else "greedy")
+        self.evaluation = kind(
+            learner, cores, weights.mode if weights else "greedy", display.progress
+        )
         self.signals = Signals()
         self.finished_steps: list[int] = []
         self.ended_early = False
@@ -64,6 +79,8 @@ class Trainer:
         self.whole = True  # no update is half done
         self.seconds = self.save_seconds = self.eval_seconds = 0.0
         self.started = 0.0  # by the clock, as if the run had never been stopped
+        self.start_up_seconds, self.iteration_seconds = perf_counter() - launched, 0.0
+        self.has_seen_metric = False
         self.said: set[str] = set()
 
     def restore(self, saved: Checkpoint, same_task: bool) -> None:
@@ -84,38 +101,45 @@ class Trainer:
             stack.enter_context(closing(self.evaluation))  # last, since an env's close can hang
             stack.enter_context(self.signals.caught())
             rows = learner.iteration if self.logged else learner.iteration - 1
-            files = RunFiles(folder, self.settings, self._checkpoint(), rows)
+            files = RunFiles(folder, self.settings, self._checkpoint(), rows, self.display.notice)
             stack.enter_context(closing(files))
-            self.display.start(summarise(learner, folder.path, self.resumed_at), steps)
+            self.display.start(
+                summarise(learner, folder.path, self.resumed_at), steps, self.measure
+            )
             stack.enter_context(closing(self.display))
             self.started = perf_counter() - self.seconds
+            self._follow_clock()
             try:
                 while learner.step < steps or not self.logged:
                     if self.logged:
                         self._iterate()
                     self._conclude(files)
-                    if callback and _is_true(callback(dict(self.row))) and learner.step < steps:
+                    is_called_off = callback and _is_true(callback(dict(self.row)))
+                    if (is_called_off or self._has_met_stop()) and learner.step < steps:
                         self._finish_early(files)
                         break
             except BaseException as error:
                 self._save_what_is_whole(files, diverged=isinstance(error, Diverged))
                 raise
-        return Result(folder, self.row, folder.step_file(learner.step))
+        return Result(folder, self.row, folder.step_file(learner.step), self.measure)
 
     def _iterate(self) -> None:
-        learner = self.learner
+        learner, started = self.learner, perf_counter()
         with running_env_code(self.settings.env), self.signals.interruptible():
-            learner.collect()
+            learner.collect(self.display.progress)
         self.whole = False
         figures = learner.learn() | self.evaluation.standing
         self.row = {"step": learner.step, "iteration": learner.iteration, "seconds": 0} | figures
         self.logged, self.whole = False, True
+        self.iteration_seconds = perf_counter() - started
 
     def _conclude(self, files: RunFiles) -> None:
         """Evaluates, logs and saves the iteration, as far as each is due."""
         learner = self.learner
+        self._follow_clock()
         if self.evaluation.is_due():
             self._evaluate()
+            self._follow_clock()
         self.seconds = perf_counter() - self.started
         self.row |= {
             "seconds": self.seconds,
@@ -124,6 +148,7 @@ class Trainer:
             "eval_seconds": self.eval_seconds,
             "save_seconds": self.save_seconds,
         }
+        self._check_metric()
         files.log(self.row)
         self.logged = True
         self.display.update(self.row)
@@ -133,6 +158,29 @@ class Trainer:
             self._save(files.save_best)
         if learner.step >= self.settings.budget or files.save_is_due(learner.step, self.seconds):
             self._save(files.save)
+
+    def _follow_clock(self) -> None:
+        learner, minutes = self.learner, self.settings.stop.minutes
+        if minutes and learner.step:
+            aside = self.start_up_seconds + self.iteration_seconds + self.evaluation.time_needed()
+            steps = steps_within(minutes, learner.step, perf_counter() - self.started, aside)
+            learner.expected_steps = min(self.settings.budget, steps)
+            self.display.expect(max(learner.step, learner.expected_steps))
+
+    def _has_met_stop(self) -> bool:
+        score, wanted = self._evaluated_score, self.settings.stop.score
+        has_score = score is not None and wanted is not None and score >= wanted
+        return has_score or self.learner.step >= self.learner.expected_steps
+
+    def _check_metric(self) -> None:
+        """Refuses an `eval.metric` that has never been seen, as soon as it should have been."""
+        row, measure = self.row, self.measure
+        self.has_seen_metric |= measure.score(row) is not None or measure.metric == "return"
+        is_like_evaluation = not self.settings.eval.env and len(self.learner.policies) == 1
+        has_episodes = is_like_evaluation and row["episodes"] >= EPISODES_BEFORE_DOUBT
+        is_overdue = "eval_return" in row or (has_episodes and "eval_" not in measure.metric)
+        if is_overdue and not self.has_seen_metric:
+            raise UsageError(f"eval.metric={measure.metric} is not logged. {measure.advice(row)}")
 
     def _finish_early(self, files: RunFiles) -> None:
         """Ends the run here. Its final evaluation counts for the best, but is not logged."""
@@ -168,8 +216,7 @@ class Trainer:
 
     @property
     def _evaluated_score(self) -> float | None:
-        """The score of an evaluation at this very step, if there was one."""
-        return score_of(self.row) if "eval_return" in self.row else None
+        return self.measure.evaluated(self.row)
 
     def _save(self, write: Callable[[Checkpoint], None]) -> None:
         started = perf_counter()
@@ -218,12 +265,12 @@ class Trainer:
             self.display.notice(message)
 
 
-def resume_hint(path: Path, env: EnvSettings, steps: int | None = None) -> str:
+def resume_hint(path: Path, env: EnvSettings, changes: Mapping[str, float] = {}) -> str:
     """How to go on with a run: in Python if its env has no name, and else from the shell."""
     if not is_importable(env.id):
-        overrides = f', overrides={{"steps": {steps}}}' if steps else ""
+        overrides = f", overrides={json.dumps(changes)}" if changes else ""
         return f"rlctl.resume({str(path)!r}, env=...{overrides})"
-    return shlex.join(["rlctl", "resume", str(path), *([f"steps={steps}"] if steps else [])])
+    return shlex.join(["rlctl", "resume", str(path), *(f"{k}={v}" for k, v in changes.items())])
 
 
 def _is_true(value: object) -> bool:

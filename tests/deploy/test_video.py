@@ -3,6 +3,7 @@ from pathlib import Path
 
 import imageio.v2 as imageio
 import numpy as np
+import pygame
 import pytest
 from PIL import Image
 
@@ -10,7 +11,7 @@ import rlctl
 from rlctl.deploy import video
 from rlctl.errors import UsageError
 from tests.deploy.runs import BREAKOUT, CARTPOLE, CLOCK, EAGER
-from tests.support import run_cli
+from tests.support import TESTS, run_cli
 
 HOPPER = (*EAGER, "env=Hopper-v5")
 LANDER = (*EAGER, "env=LunarLander-v3")
@@ -74,3 +75,26 @@ def test_an_env_that_draws_nothing_leaves_the_older_file(trained, file):
     with pytest.raises(UsageError, match="render"):
         film(trained(CLOCK), file, {"env.kwargs.size": None})
     assert [each.read_text() for each in Path().glob("*a.*")] == ["older"]
+
+
+def test_watching_shows_every_episode_until_the_window_is_closed(trained, monkeypatch):
+    run, shown, flip = (
+        trained((*EAGER, f"env={TESTS}/training/jobs.py:Cue")),
+        [],
+        pygame.display.flip,
+    )
+    with pytest.raises(UsageError, match="needs a screen"):
+        rlctl.evaluate(run, trust=True, watch=True)
+
+    def note_and_flip():
+        shown.append(pygame.display.get_surface().get_at((399, 399)).r)
+        if len(shown) == 7:
+            pygame.event.post(pygame.event.Event(pygame.QUIT))
+        flip()
+
+    pygame.display.quit()
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setattr(pygame.display, "flip", note_and_flip)
+    watched = rlctl.evaluate(run, 3, trust=True, watch=True)
+    assert shown == [0, 50, 100, 150, 200, 0, 50]
+    assert watched.returns == rlctl.evaluate(run, 3, trust=True).returns

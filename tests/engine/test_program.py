@@ -47,6 +47,12 @@ DIFFERENTIABLE = {
     "roots": lambda x, y: (x * x + 1).sqrt() + (x * x + 1).rsqrt() + (x * x + 1).log(),
     "activations": lambda x, y: x.tanh() + x.sigmoid() + x.relu() + x.exp(),
     "more activations": lambda x, y: functional.silu(x) + functional.leaky_relu(x),
+    "elu": lambda x, y: (
+        functional.elu(x, 0.7) + functional.elu(2 * x, inplace=True) + functional.selu(x)
+    ),
+    "gelu": lambda x, y: functional.gelu(3 * x) + functional.gelu(x, approximate="tanh"),
+    "layer norm": lambda x, y: functional.layer_norm(x + 3, [19], x[0], x[1]),
+    "layer norm of two axes": lambda x, y: functional.layer_norm(x.T, [19, 5]).T,
     "bounds": lambda x, y: x.clamp(-0.5, 0.5) + x.clamp(max=y) + x.maximum(y) + x.minimum(y),
     "one bound": lambda x, y: (x + 1).clamp_(max=y) + (x - 1).clamp_(min=0),
     "where": lambda x, y: torch.where((x > 0) & ~(y <= 0), x, 3 * x),

@@ -20,7 +20,7 @@ FEW = ("env.num_envs=3", "algo.horizon=64", "eval.episodes=20", "engine=eager")
 
 
 class Summary(Notices):
-    def start(self, summary, steps):
+    def start(self, summary, steps, measure):
         self.lines = summary
 
 

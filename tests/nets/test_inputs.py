@@ -60,7 +60,7 @@ def test_auto_gives_each_entry_a_network_that_fits(space, stack, description, sh
     if shape:
         batch = torch.from_numpy(np.array([[space.sample()] * stack] * 2))
         assert reader(batch).shape == (2, *shape)
-        assert width_of(reader.make_encoder(same_padding=False), shape) > 0
+        assert width_of(reader.convolutions(same_padding=False)) > 0
 
 
 @pytest.mark.parametrize("stack", [1, 2])
@@ -86,7 +86,7 @@ def test_every_pixel_has_a_gradient(encoder, height, width, same_padding):
     torch.manual_seed(0)
     reading = inputs(Box(0, 1, (height, width, 1)), encoder=encoder, same_padding=same_padding)
     read(reading, torch.rand(100, height, width, 1))
-    network = reading.images[0].make_encoder(same_padding)
+    network = reading.images[0].convolutions(same_padding)
     initialise(network)
     frames = torch.rand(8, height, width, 1, requires_grad=True)
     (gradient,) = torch.autograd.grad(network(reading([frames])[0]).sum(), frames)
@@ -140,7 +140,7 @@ def test_an_entry_can_have_its_own_encoder():
 def test_an_encoder_that_does_not_fit_is_refused(space, settings, message):
     with pytest.raises(UsageError, match=message):
         for reader in inputs(space, **settings).images:
-            reader.make_encoder(same_padding=False)
+            reader.convolutions(same_padding=False)
 
 
 def test_a_short_vector_is_not_drowned_by_a_camera():

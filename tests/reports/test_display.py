@@ -6,6 +6,8 @@ from rich.text import Text
 
 from rlctl.reports import display
 from rlctl.reports.display import LineDisplay, LiveDisplay
+from rlctl.storage.measure import Measure
+from tests.support import TESTS, train
 
 MARKUP = "[/b][red]:smile:"
 ROW = {"step": 500, "iteration": 1, "seconds": 2.0, "env_seconds": 1.0}
@@ -14,7 +16,7 @@ ROW |= {"episode_return": -12.5, "episode_length": 1234.0, "explained_variance":
 
 def shown(kind, capsys, row):
     screen = kind()
-    screen.start({"env": MARKUP}, 1000)
+    screen.start({"env": MARKUP}, 1000, Measure())
     screen.notice(f"notice {MARKUP}")
     screen.update(row)
     screen.update(row)
@@ -56,3 +58,15 @@ def test_the_curve_of_a_long_run_stays_small(monkeypatch):
         screen.update({"episode_return": number})
     assert len(screen.returns) < 1024
     assert screen.returns[0] < 100 and screen.returns[-1] > 9900
+
+
+@pytest.mark.parametrize("kind", [LineDisplay, LiveDisplay])
+def test_long_rollouts_and_evaluations_show_their_progress(kind, capsys, monkeypatch):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(display, "QUIET_SECONDS", 0)
+    monkeypatch.setattr(kind, "seconds_apart", 0)
+    tiny = ("env.num_envs=1", "algo.horizon=8", "steps=8", "eval.every=8", "engine=eager")
+    train(f"env={TESTS}/training/jobs.py:Cue", *tiny, display=kind())
+    out = capsys.readouterr().out
+    assert "collecting a rollout: 5/8 after 0:00:0" in out and "evaluating: 3/10" in out

@@ -18,6 +18,7 @@ from tests.support import resume, train
 from tests.sweeps.jobs import SMALL
 
 CONFIG = {"steps": 200, "seed": 0, "env": {"id": "A-v0"}, "algo": {"name": "ppo", "lr": 0.1}}
+CONFIG |= {"eval": {}}
 
 
 def run(name, score, settings=(), step=200):
@@ -32,6 +33,51 @@ def run(name, score, settings=(), step=200):
     folder.checkpoints.mkdir()
     (folder.checkpoints / f"step-{step}.ckpt").touch()
     return folder
+
+
+def panels(folders, monkeypatch):
+    drawn, save = [], Figure.savefig
+
+    def keep_and_save(figure, file):
+        drawn.extend(figure.axes)
+        save(figure, file)
+
+    monkeypatch.setattr(Figure, "savefig", keep_and_save)
+    plot(ranked_groups([read_status(each.path) for each in folders]), Path("curves.svg"))
+    return drawn
+
+
+def test_envs_are_ranked_apart_and_a_setting_keeps_its_colour(monkeypatch):
+    scores = {("A-v0", 0.1): 1.0, ("A-v0", 0.2): 2.0, ("B-v0", 0.1): 90.0, ("B-v0", 0.2): -5.0}
+    folders = [
+        run(f"{env}{lr}", score, {"env.id": env, "algo.lr": lr, "algo.clip": len(set(env) & {"A"})})
+        for (env, lr), score in scores.items()
+    ]
+    assert [group["mean_return"] for group in report("runs")] == [2, 1, 90, -5]
+    table = rlctl("report", "runs").out
+    assert "return in its final evaluation" in table and "ranked apart" in table
+    first, second = (
+        {
+            line.get_label(): (line.get_color(), *line.get_ydata())
+            for line in axes.get_legend_handles_labels()[0]
+        }
+        for axes in panels(folders, monkeypatch)
+    )
+    assert first == {"algo.lr=0.1 (1 run)": ("C0", 1), "algo.lr=0.2 (1 run)": ("C1", 2)}
+    assert second == {"algo.lr=0.1 (1 run)": ("C0", 90), "algo.lr=0.2 (1 run)": ("C1", -5)}
+
+
+def test_many_settings_and_wide_figures_stay_apart_at_80_columns(monkeypatch):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "dumb")
+    for number in range(4):
+        keys = ("algo.lr", "algo.gae_lambda", "algo.max_gradient_norm", "env.kwargs.friction")
+        settings = dict.fromkeys(keys, 0.00025 * (1 + number // 2)) | {"seed": number}
+        run(str(number), -1234567.0 * (1 + number), settings)
+    lines = rlctl("report", "runs").out.splitlines()
+    assert max(map(len, lines)) <= 80 and "…" not in "".join(lines)
+    words = " ".join(lines).split()
+    assert {"-1,851,850", "-9,695,178", "algo.max_gradient_norm=0.00025"} <= set(words)
 
 
 def test_runs_are_grouped_by_setting_and_ranked():
@@ -94,9 +140,8 @@ def test_a_path_with_no_runs_is_refused():
 
 def test_a_report_imports_no_torch():
     run("a", 1.0)
-    code = (
-        "import sys; from rlctl.cli.report_command import *; report([Path('runs')], True, None); "
-    )
+    code = "import sys; from rlctl.cli.report_command import *; "
+    code += "report([Path('runs')], True, None, None); "
     subprocess.run([sys.executable, "-c", code + "assert 'torch' not in sys.modules"], check=True)
 
 
@@ -133,15 +178,7 @@ def test_the_table_the_json_and_the_plot_give_students_interval(monkeypatch):
     assert report("runs")[0]["ci95"] == pytest.approx([-165.72, -34.28], abs=0.01)
     assert "-166 to -34" in rlctl("report", "runs").out
 
-    drawn, save = [], Figure.savefig
-
-    def keep_and_save(figure, file):
-        drawn.extend(figure.axes)
-        save(figure, file)
-
-    monkeypatch.setattr(Figure, "savefig", keep_and_save)
-    plot(ranked_groups([read_status(each.path) for each in folders]), Path("curves.svg"))
-    (axes,) = drawn
+    (axes,) = panels(folders, monkeypatch)
     steps, band = axes.collections[0].get_paths()[0].vertices.T
     last = band[steps == 200]  # where the training returns are half the scores
     assert (last.min(), last.max()) == pytest.approx((-165.72 / 2, -34.28 / 2), abs=0.01)

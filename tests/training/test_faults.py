@@ -162,7 +162,7 @@ def test_saving_goes_by_steps_or_else_by_the_clock(monkeypatch):
 
 def test_seconds_leave_out_the_start_up(monkeypatch):
     class SlowStart(Notices):
-        def start(self, summary, steps):
+        def start(self, summary, steps, measure):
             clock[0] += 100
 
         def update(self, row):

@@ -25,7 +25,7 @@ class After(Notices):
         super().__init__()
         self.iteration, self.action = iteration, action
 
-    def start(self, summary, steps):
+    def start(self, summary, steps, measure):
         self.run = Path(summary["folder"])
 
     def update(self, row):

@@ -46,6 +46,18 @@ def _silu_backward(grad: Value, x: Value) -> Value:
     return grad * gate * (x * (1 - gate) + 1)
 
 
+def _elu(x: Value, alpha: Value, scale: Value, input_scale: Value) -> Value:
+    return scale * x.where(x > 0, alpha * (_exp(x * input_scale) - 1))
+
+
+def _elu_backward(
+    grad: Value, alpha: Value, scale: Value, input_scale: Value, is_result: Value, x: Value
+) -> Value:
+    """`x` is the input or, where that was overwritten, the result."""
+    height = (x + alpha * scale).where(is_result, alpha * scale * _exp(x * input_scale))
+    return grad * scale.where(x > 0, height * input_scale)
+
+
 def _abs(x: Value) -> Value:
     return x.intrinsic("fabs") if x.kind in FLOATS else _at_least(x, 0 - x)
 
@@ -112,6 +124,8 @@ FORMULAS: dict[str, Callable[..., Value]] = {
     "sigmoid_backward": lambda grad, y: grad * y * (1 - y),
     "silu": lambda x: x * _sigmoid(x),
     "silu_backward": _silu_backward,
+    "elu": _elu,
+    "elu_backward": _elu_backward,
     "relu": lambda x: _at_least(x, 0),
     "threshold_backward": lambda grad, x, threshold: grad.like(0).where(x <= threshold, grad),
     "leaky_relu": lambda x, slope: x.where(x > 0, x * slope),

@@ -3,6 +3,7 @@
 A rewrite returns NotImplemented for a case that it leaves to torch.
 """
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -36,6 +37,72 @@ def _log_softmax_backward(grad: Tensor, output: Tensor, dim: int, _dtype: Any) -
     if not _is_plain(grad):
         return NotImplemented
     return torch.addcmul(grad, output.exp(), grad.sum(dim, keepdim=True), value=-1)
+
+
+def _layer_norm(x: Tensor, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> Any:
+    if not _is_plain(x):
+        return NotImplemented
+    x, dims = x.contiguous(), list(range(-len(shape), 0))
+    mean = x.mean(dims, keepdim=True)
+    centred = x - mean
+    inverse_sd = ((centred * centred).mean(dims, keepdim=True) + eps).rsqrt()
+    y = centred * inverse_sd
+    y = y if weight is None else y * weight
+    return (y if bias is None else y + bias), mean, inverse_sd
+
+
+def _layer_norm_backward(
+    grad: Tensor,
+    x: Tensor,
+    shape: Sequence[int],
+    mean: Tensor,
+    inverse_sd: Tensor,
+    weight: Tensor | None,
+    _bias: Tensor | None,
+    wanted: Sequence[bool],
+) -> Any:
+    if not _is_plain(x):
+        return NotImplemented
+    grad, dims = grad.contiguous(), list(range(-len(shape), 0))
+    y = (x.contiguous() - mean) * inverse_sd
+    for_y = grad if weight is None else grad * weight
+    along_y = y * (for_y * y).mean(dims, keepdim=True)
+    for_x = (for_y - for_y.mean(dims, keepdim=True) - along_y) * inverse_sd
+    gradients = for_x, (grad * y).view(-1, *shape).sum(0), grad.view(-1, *shape).sum(0)
+    return tuple(
+        each if is_wanted else None for each, is_wanted in zip(gradients, wanted, strict=True)
+    )
+
+
+def _normal_distribution(x: Tensor, approximate: str) -> tuple[Tensor, Tensor]:
+    """Φ(x) and its slope, as GELU takes them: by a tanh, or else to within 1e-7.
+
+    The series is 26.2.17 of Abramowitz and Stegun.
+    """
+    if approximate == "tanh":
+        scale, cubic = math.sqrt(2 / math.pi), 0.044715
+        tanh = (x * (x * x * cubic + 1) * scale).tanh()
+        return (tanh + 1) / 2, (1 - tanh * tanh) * (x * x * (3 * cubic) + 1) * (scale / 2)
+    density = (x * x * -0.5).exp() * (1 / math.sqrt(math.tau))
+    t = (x.abs() * 0.2316419 + 1).reciprocal()
+    series = t * 1.330274429
+    for coefficient in (-1.821255978, 1.781477937, -0.356563782, 0.319381530):
+        series = (series + coefficient) * t
+    tail = density * series
+    return torch.where(x < 0, tail, 1 - tail), density
+
+
+def _gelu(x: Tensor, *, approximate: str = "none") -> Any:
+    if x.dtype != torch.float32:
+        return NotImplemented
+    return x * _normal_distribution(x, approximate)[0]
+
+
+def _gelu_backward(grad: Tensor, x: Tensor, *, approximate: str = "none") -> Any:
+    if x.dtype != torch.float32:
+        return NotImplemented
+    below, density = _normal_distribution(x, approximate)
+    return grad * (below + x * density)
 
 
 def _argmax(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
@@ -129,6 +196,10 @@ REWRITES: Rewrites = {
     "mean": _mean,
     "_log_softmax": _log_softmax,
     "_log_softmax_backward_data": _log_softmax_backward,
+    "native_layer_norm": _layer_norm,
+    "native_layer_norm_backward": _layer_norm_backward,
+    "gelu": _gelu,
+    "gelu_backward": _gelu_backward,
     "argmax": _argmax,
     "cat": _cat,
     "stack": _stack,
