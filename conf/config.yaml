@@ -10,7 +10,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-steps: auto # transitions over all envs and agents, rounded up to a whole iteration; auto is 2,000 for each, and at least 100,000
+steps: auto # transitions over all envs and agents, rounded up to a whole iteration; auto is 2,000 for each, and at least 100,000, or 500,000 in a board or card game
 seed: 0 # of the weights, the action noise and the envs' episodes
 device: auto # cpu, cuda or cuda:N; auto takes a GPU for convolutions, large minibatches or an env that is on one
 threads: auto # torch's threads; auto is all cores for large networks or minibatches, and else 1
@@ -71,12 +71,12 @@ algo:
   # Steps of each agent in one iteration, or moves in a turn-based game. auto makes 2,048 over all envs and
   # agents, and more for an action of over 6 continuous components. docs/algorithms.md has all the rules.
   horizon: auto
-  lr: 1.0e-3 # the learning rate at the start
+  lr: auto # the learning rate at the start; auto is 1e-3, or 2e-3 for PPO in a board or card game
   lr_width: 64 # a layer with more inputs has its rate scaled by sqrt(this / inputs); null for one rate
   # The discount. auto is 0.99, 0.993 with continuous actions, and 0.995 for the actor-critic. From 7
   # components it falls, to 0.987 at 16. Under a shorter time limit it is 1 - 1/limit, down to 0.9.
   gamma: auto
-  gae_lambda: 0.9 # GAE's λ: 0 gives one-step advantages, and 1 Monte-Carlo ones
+  gae_lambda: auto # GAE's λ: 0 gives one-step advantages, and 1 Monte-Carlo ones; auto is 0.9, or 0.7 for PPO in such a game
   max_gradient_norm: 0.5 # for each network; null for no clipping
   noise_correlation: 0.9 # between successive steps' Gaussian noise; it is raised to the power of the action's components
   clip_outliers: true # learn from a stray reward, over 10,000 times any other, as 100 times that

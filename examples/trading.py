@@ -1,4 +1,4 @@
-"""Holds a stock long or short, on made-up daily prices in which a little of each move carries on."""
+"""Holds a stock long or short, on made-up prices in which a little of each day's move lasts."""
 
 import gymnasium
 import numpy as np

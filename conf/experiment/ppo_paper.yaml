@@ -22,6 +22,8 @@ algo:
   gamma: 0.99
   gae_lambda: 0.95
   entropy: 0
+  reference_pull: 0
+  uniform_pull: 0
   start_sd: 1
   min_sd: 0
   max_sd: null

@@ -73,7 +73,7 @@ class ActorCritic(Algorithm[ActorCriticSettings]):
     def _compute_advantages(self) -> None:
         """Fills `returns` and `advantages` by GAE."""
         model, rollout, valid = self.model, self.rollout, acted(self.rollout.valid)
-        by_stream = rollout.advantages(rollout.values, model.gammas, self.settings.gae_lambda)
+        by_stream = rollout.advantages(rollout.values, model.gammas, self.settings.lam)
         returns = by_stream + acted(rollout.values)
         acted(self.returns).copy_(returns)
         self.meter.add(explained_variance=explained_variance(by_stream, returns, valid))

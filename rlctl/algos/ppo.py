@@ -34,11 +34,11 @@ class PpoSettings(AlgoSettings, frozen=True):
         "value_weight",
         "entropy",
         "reference_pull",
+        "uniform_pull",
         "min_sd",
         "max_sd",
     )
     fixed: ClassVar = (*AlgoSettings.fixed, "variance", "start_sd", "reference_pull")
-    auto_finals: ClassVar = ("entropy",)
 
     minibatch: Count | Literal["auto"]
     epochs: Count | Literal["auto"]
@@ -52,6 +52,7 @@ class PpoSettings(AlgoSettings, frozen=True):
     entropy: NonNegative | Literal["auto"]
     reference_pull: NonNegative | Literal["auto"]
     reference_rate: Fraction
+    uniform_pull: NonNegative | Literal["auto"]
     variance: Literal["global", "network"]
     start_sd: Positive | Literal["auto"]
     min_sd: NonNegative
@@ -142,16 +143,14 @@ class Ppo(Algorithm[PpoSettings]):
         """Starts from the values that were taken in acting, and measures how far off they were."""
         rollout, valid = self.rollout, acted(self.rollout.valid)
         self.values.copy_(rollout.values)
-        errors = rollout.advantages(rollout.values, self.model.gammas, self.settings.gae_lambda)
+        errors = rollout.advantages(rollout.values, self.model.gammas, self.settings.lam)
         returns = errors + acted(rollout.values)
         self.meter.add(explained_variance=explained_variance(errors, returns, valid))
 
     def _compute_advantages(self) -> None:
         """Fills `returns` and `advantages` by GAE on `values`."""
         valid = acted(self.rollout.valid)
-        by_stream = self.rollout.advantages(
-            self.values, self.model.gammas, self.settings.gae_lambda
-        )
+        by_stream = self.rollout.advantages(self.values, self.model.gammas, self.settings.lam)
         returns = by_stream + acted(self.values)
         acted(self.returns).copy_(returns)
         self.model.rescale_critic(returns, valid)
@@ -180,12 +179,14 @@ class Ppo(Algorithm[PpoSettings]):
         value_clip = scheduled["value_clip"] if self.settings.value_clip else None
         value_loss = average(value_errors(output.values, old_values, targets, value_clip), valid)
 
-        # The entropy bonus, the pull toward the reference, and the step.
+        # The entropy bonus, the two pulls of self-play, and the step.
         entropy = average(output.policy.entropy(), valid)
         loss = policy_loss + scheduled["value_weight"] * value_loss - scheduled["entropy"] * entropy
         if self.reference:
             divergence = average(self.reference.divergence(output.policy, batch), valid)
             loss = loss + scheduled["reference_pull"] * divergence
+        if self.settings.uniform_pull and self.model.spaces.branches:
+            loss = loss + scheduled["uniform_pull"] * average(output.policy.barrier(), valid)
         self.minimise(loss)
         self._bound_sd()
 

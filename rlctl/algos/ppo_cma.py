@@ -166,7 +166,7 @@ class PpoCma(Algorithm[PpoCmaSettings]):
     def _add_to_history(self) -> None:
         """Computes the advantages, and writes this rollout over the history's oldest."""
         rollout, signed = self.rollout, self.settings.negatives == "signed"
-        by_stream = rollout.advantages(self.values, self.model.gammas, self.settings.gae_lambda)
+        by_stream = rollout.advantages(self.values, self.model.gammas, self.settings.lam)
         summed = (by_stream * self.stream_weights).sum(1)
         acted(self.advantages).copy_(standardised(summed, acted(rollout.valid), centre=False))
         weights = self.advantages if signed else self.advantages.clamp(min=0)

@@ -11,7 +11,7 @@ from rlctl.schema import Count, Fraction, NonNegative, Plain, Positive
 
 class Schedule(Plain, frozen=True):
     shape: Literal["constant", "linear", "polynomial", "cosine"] = "linear"
-    final: NonNegative | Literal["auto"] = 0.0  # as a multiple of the start value
+    final: NonNegative = 0.0  # as a multiple of the start value
     power: Positive = 2.0  # of the polynomial
     share: Annotated[float, Meta(gt=0, le=1)] = 1.0  # of the run that it takes
     steps: Count | None = None  # the most that it takes
@@ -24,29 +24,32 @@ class Schedule(Plain, frozen=True):
             "polynomial": left**self.power,
             "cosine": (1 - math.cos(math.pi * left)) / 2,
         }[self.shape]
-        final = float(self.final)
-        return final + (1 - final) * float(height)
+        return float(self.final + (1 - self.final) * height)
 
 
 class AlgoSettings(Plain, frozen=True):
     scheduled: ClassVar[tuple[str, ...]] = ("lr", "noise_correlation", "novelty", "goal_pull")
     fixed: ClassVar[tuple[str, ...]] = ("name",)  # the keys that a resumed run cannot change
-    auto_finals: ClassVar[tuple[str, ...]] = ()  # the schedules whose end a rule can choose
     # The discounts that `auto` starts from, without and with continuous actions.
     largest_gammas: ClassVar = (0.99, 0.993)
 
     name: str
     horizon: Count | Literal["auto"]
-    lr: NonNegative
+    lr: NonNegative | Literal["auto"]
     lr_width: Count | None
     gamma: Fraction | Literal["auto"]
-    gae_lambda: Fraction
+    gae_lambda: Fraction | Literal["auto"]
     max_gradient_norm: Positive | None
     noise_correlation: Fraction
     clip_outliers: bool
     novelty: NonNegative
     goal_pull: NonNegative
     schedule: dict[str, Schedule]
+
+    @property
+    def lam(self) -> float:
+        """`gae_lambda`, once training/auto.py has made it a number."""
+        return float(self.gae_lambda)
 
     def scheduled_values(self, step: int, total: int) -> dict[str, float]:
         """The value of each setting in `scheduled` at this step of `total`."""
@@ -59,6 +62,3 @@ class AlgoSettings(Plain, frozen=True):
         if unknown := sorted(set(self.schedule) - set(self.scheduled)):
             name = unknown[0]
             raise ValueError(f"algo.{name} takes no schedule. {suggestion(name, self.scheduled)}")
-        for name, schedule in self.schedule.items():
-            if schedule.final == "auto" and name not in self.auto_finals:
-                raise ValueError(f"algo.schedule.{name}.final must be a number")

@@ -15,7 +15,8 @@ from rlctl.envs.spaces import MASK_KEY, STATE_KEY, action_at
 from rlctl.envs.values import EnvMistake, has_shape
 from rlctl.envs.view import View
 from rlctl.nets.model import Model, Output
-from rlctl.storage.checkpoint import Checkpoint
+from rlctl.schema import overridden
+from rlctl.storage.checkpoint import Checkpoint, own_or_only
 
 
 class Policy:
@@ -27,6 +28,7 @@ class Policy:
     def __init__(self, model: Model, checkpoint: Checkpoint) -> None:
         self.model, self.config = model, checkpoint.config
         self.step, self.mode = checkpoint.step, checkpoint.mode
+        self._resolved = own_or_only(checkpoint.policies, model.spaces.policy).resolved
         # A policy that never met a mask can still obey one.
         mask = model.spaces.mask or ("info" if model.spaces.branches else None)
         self._spaces = replace(model.spaces, agents=1, mask=mask)
@@ -86,7 +88,7 @@ class Policy:
 
     def score(self, episode: Mapping[str, Any]) -> Scores:
         """Scores one agent's episode, as `rlctl.read_episodes` gives it. See docs/deploying.md."""
-        return score(self.model, self.config, episode)
+        return score(self.model, overridden(self.config, self._resolved), episode)
 
     def _peek(self, observation: Any, mask: Any, *, choosing: bool, state: Any = None) -> Output:
         before = self._buffers.block.copy()

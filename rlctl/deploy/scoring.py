@@ -29,6 +29,7 @@ class Scores(NamedTuple):
 
 
 def score(model: Model, config: Mapping[str, Any], episode: Mapping[str, Any]) -> Scores:
+    """`config` has numbers in place of `auto`."""
     algo, env = config["algo"], msgspec.convert(config["env"], EnvSettings)
     weights = torch.tensor(model.design.stream_weights)
     rewards = _rewards(episode, env)

@@ -89,6 +89,17 @@ class Distribution:
             parts.append(0.5 * (z * z + (2 * log_ratio).exp() - 1) - log_ratio)
         return join(parts).sum(1)
 
+    def barrier(self) -> Tensor:
+        """-ln π, averaged over a branch's legal choices and summed over branches, [batch].
+
+        It is KL(uniform ‖ π) plus a constant. Unlike entropy, it lets no choice die out.
+        """
+        parts = []
+        for each in self.log_probabilities:
+            is_legal = each > FORBIDDEN / 2
+            parts.append(-torch.where(is_legal, each, 0).sum(-1) / is_legal.float().sum(-1))
+        return join(parts).sum(1)
+
     def _by_run(self, flat: Tensor) -> list[Tensor]:
         parts = split(flat, [count * choices for count, choices in self.runs])
         return [part.unflatten(1, run) for part, run in zip(parts, self.runs, strict=True)]

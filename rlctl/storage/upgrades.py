@@ -34,7 +34,12 @@ ADDED_AT_THE_TOP: Data = {
     "stop": {"score": None, "minutes": None},
 }
 ADDED_TO_ALGORITHMS: dict[str, Data] = {
-    "ppo": {"target_kl": None, "reference_pull": 0.0, "reference_rate": 0.01}
+    "ppo": {
+        "target_kl": None,
+        "reference_pull": 0.0,
+        "reference_rate": 0.01,
+        "uniform_pull": 0.0,
+    }
 }
 
 

@@ -67,19 +67,19 @@ def resolve_for_policy(
     settings: Settings, findings: Findings, spaces: Spaces, stored: Resolved
 ) -> Resolved:
     """The same for one policy's own. `settings` has those of the run in place already."""
-    for_games = (
-        rules.FOR_BOARDS_AND_CARDS if rules.is_board_or_card_game(spaces, settings.env) else {}
-    )
-    choices, algo = _Choices(for_games | stored), settings.algo_settings()
+    algo = settings.algo_settings()
+    is_game = isinstance(algo, PpoSettings) and rules.is_board_or_card_game(spaces, settings.env)
+    choices = _Choices(rules.FOR_GAMES | stored if is_game else stored)
     slots = max(1, round(settings.env.num_envs * spaces.agents * findings.acting_share))
     choose, continuous_size = choices.choose, spaces.continuous_size
+    choose("algo.lr", algo.lr, rules.LR)
+    choose("algo.gae_lambda", algo.gae_lambda, rules.GAE_LAMBDA)
     choose("algo.gamma", algo.gamma, rules.largest_gamma(algo, continuous_size))
     if isinstance(algo, PpoSettings):
         choose("algo.minibatch", algo.minibatch, rules.minibatch(slots, int(algo.horizon)))
         choose("algo.epochs", algo.epochs, rules.epochs(slots))
         choose("algo.entropy", algo.entropy, rules.entropy(continuous_size))
-        if schedule := algo.schedule.get("entropy"):
-            choose("algo.schedule.entropy.final", schedule.final, 0)
+        choose("algo.uniform_pull", algo.uniform_pull, 0)
         pull = rules.REFERENCE_PULL if settings.env.competitive is True or settings.demos else 0
         choose("algo.reference_pull", algo.reference_pull, pull)
         start_sd = SD if settings.demos else rules.start_sd(continuous_size, algo.max_sd)

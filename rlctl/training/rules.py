@@ -19,12 +19,14 @@ class Rule(NamedTuple):
     off: Any  # the value that does, which `experiment=ppo_paper` has
     needs_continuous: bool = False  # actions
     needs_auto: bool = False  # any number turns it off
+    in_competition: bool = True  # whether a competitive game gets it
 
     def is_in_use(self, settings: Mapping[str, Any], continuous_size: int) -> bool:
         """`settings` are under dotted keys, and lack those of other algorithms."""
         value = settings.get(self.key, self.off)
         is_on = value == "auto" if self.needs_auto else value != self.off
-        return bool(is_on and (continuous_size or not self.needs_continuous))
+        applies = self.in_competition or settings["env.competitive"] is not True
+        return bool(is_on and applies and (continuous_size or not self.needs_continuous))
 
 
 RULES = (
@@ -39,13 +41,13 @@ RULES = (
     Rule("sd floor", "algo.min_sd", 0, needs_continuous=True),
     Rule("sd ceiling", "algo.max_sd", None, needs_continuous=True),
     Rule("correlated noise", "algo.noise_correlation", 0, needs_continuous=True),
-    Rule("novelty", "algo.novelty", 0),
-    Rule("goal pull", "algo.goal_pull", 0),
+    Rule("novelty", "algo.novelty", 0, in_competition=False),
+    Rule("goal pull", "algo.goal_pull", 0, in_competition=False),
 )
 
 NARROW = 6  # the most continuous components that an action can have with a breadth of 1
 ROLLOUT_SIZE = 2048  # transitions, at that breadth
-ENTROPY = 0.01
+LR, GAE_LAMBDA, ENTROPY = 1e-3, 0.9, 0.01
 LEAST_MINIBATCH = 256
 LEAST_BUDGET, STEPS_PER_SLOT = 100_000, 2000
 # Up to `MANY_SLOTS` the first of each pair holds. From there on it moves to the second.
@@ -54,9 +56,8 @@ LEAST_HORIZONS = 32, 8
 EPOCHS = 10, 3
 MINIBATCHES = 16, 32  # in an epoch
 REFERENCE_PULL = 0.3
-# What takes the place of the other rules in a turn-based competitive game with discrete actions.
-# Both sides must keep trying all lines of play, and an opponent that changes soon outdates them.
-FOR_BOARDS_AND_CARDS = {"algo.entropy": 0.2, "algo.schedule.entropy.final": 0.25, "algo.epochs": 2}
+# What takes the place of the other rules for PPO in a board or card game.
+FOR_GAMES = {"algo.uniform_pull": 0.1, "algo.lr": 2e-3, "algo.gae_lambda": 0.7, "algo.epochs": 2}
 GAME_BUDGET, GAME_LAYERS = 500_000, [128, 128]
 CRITIC_ALONE, EASING_IN = 20_000, 100_000  # steps, after imitation
 
@@ -67,6 +68,7 @@ def breadth(continuous_size: int) -> float:
 
 
 def is_board_or_card_game(spaces: Spaces, env: EnvSettings) -> bool:
+    """Whether it is competitive, and played in turns with discrete actions."""
     return env.competitive is True and spaces.takes_turns and not spaces.continuous_size
 
 

@@ -104,7 +104,9 @@ def _rules_in_use(policy: PolicyLearner, learner: Learner) -> list[str]:
 
 
 def _chosen(resolved: Resolved) -> str:
-    chosen = [f"{key}={_typed(number)}" for key, number in resolved.items() if number != NO_LIMIT]
+    """It leaves out the numbers that only say that something is off."""
+    in_use = {k: v for k, v in resolved.items() if v != NO_LIMIT and (v or not k.endswith("_pull"))}
+    chosen = [f"{key}={_typed(number)}" for key, number in in_use.items()]
     if "algo.gamma" in resolved:
         chosen.append("(a short time limit lowers gamma)")
     return " ".join(chosen)

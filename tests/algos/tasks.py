@@ -118,3 +118,33 @@ class Everything(gymnasium.Env):
         ending = self.np_random.random()
         observation, info = self.observe()
         return observation, reward, ending < 0.05, ending > 0.95, info
+
+
+class Pennies(Simulator):
+    """Two players choose in turn, unseen. The first wins 2 if both take 0, and 1 if both take 1.
+
+    At the equilibrium each takes 0 a third of the time. A player observes only its seat.
+    """
+
+    observation_space, action_space = Constant.observation_space, Constant.action_space
+    agents, takes_turns = 2, True
+
+    def __init__(self, num_envs):
+        self.num_envs = num_envs
+        self.seats = np.tile(np.arange(2), num_envs)
+
+    def show(self, *outcome):
+        seen = self.seats[:, None].astype(np.float32)
+        return Step(seen, *outcome, waiting=self.seats != self.turn)
+
+    def reset(self, seed):
+        self.turn, self.first = 0, np.zeros(self.num_envs, int)
+        return self.show()
+
+    def step(self, actions):
+        self.turn = 1 - self.turn
+        if self.turn:
+            self.first = actions[::2].copy()
+            return self.show()
+        won = (self.first == actions[1::2]) * (2.0 - self.first)
+        return self.show(np.repeat(won, 2) * (1 - 2 * self.seats), True)

@@ -146,7 +146,7 @@ def test_an_encoder_that_does_not_fit_is_refused(space, settings, message):
 def test_a_short_vector_is_not_drowned_by_a_camera():
     def as_joined(space, *observations):
         reading = inputs(space)
-        body = Body(reading, "actor", [], checked(NETWORK, NetworkSettings))
+        body = Body(reading, "actor", None, [], checked(NETWORK, NetworkSettings))
         initialise(body)
         joined, _ = body(reading(observations), None)
         return joined[:, :2].tolist()
@@ -155,3 +155,19 @@ def test_a_short_vector_is_not_drowned_by_a_camera():
     alone = as_joined(mode, torch.tensor([1]))
     beside = as_joined(Dict(camera=camera, mode=mode), torch.zeros(1, 20, 20), torch.tensor([1]))
     assert (alone, beside) == ([[0, 1]], [[0, 8]])
+
+
+@pytest.mark.parametrize(
+    ("shape", "read_as"),
+    [
+        ((6, 7, 2), (2, 6, 7)),
+        ((3, 6, 7), (3, 6, 7)),
+        ((8, 8, 111), (111, 8, 8)),
+        ((20, 8, 8), (20, 8, 8)),
+        ((3, 3, 2), (18,)),
+    ],
+)
+def test_a_game_s_board_is_read_along_its_sides(shape, read_as):
+    spaces = describe(Box(-np.inf, np.inf, shape), Discrete(2), 1, [])
+    readings = choose_readings(spaces, checked(NETWORK, NetworkSettings), has_boards=True)
+    assert Inputs(spaces, readings).readers[0].shape == read_as

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from torch.distributions import Categorical, Normal
+from torch.distributions import Categorical, Normal, kl_divergence
 
 from rlctl.nets import encoders
 from rlctl.nets.distributions import Distribution, Noise
@@ -33,6 +33,24 @@ def test_a_mixed_masked_distribution_matches_torch():
     entropy = sum(each.entropy() for each in branches) + normal.entropy().sum(1)
     torch.testing.assert_close(ours.entropy(), entropy)
     assert ours.act(None).discrete.T.tolist() == [each.mode.tolist() for each in branches]
+
+
+def test_the_kl_and_the_barrier_match_torch():
+    mask = torch.tensor([True, False, True, True, True]).expand(6, 5)
+
+    def pair():
+        mean, log_sd, logits = torch.randn(6, 2), torch.randn(2), torch.randn(6, 5)
+        choices = [Categorical(logits=logits[:, columns]) for columns in ([0, 2], [3, 4])]
+        return Distribution(mean, log_sd, logits, mask, [3, 2]), Normal(mean, log_sd.exp()), choices
+
+    (ours, normal, choices), (other, other_normal, other_choices) = pair(), pair()
+    kl = kl_divergence(normal, other_normal).sum(1) + sum(
+        map(kl_divergence, choices, other_choices)
+    )
+    torch.testing.assert_close(ours.kl(other), kl)
+    uniform = Categorical(torch.ones(6, 2))
+    barrier = sum(kl_divergence(uniform, each) + uniform.entropy() for each in choices)
+    torch.testing.assert_close(ours.barrier(), barrier)
 
 
 def test_gumbel_noise_samples_the_probabilities():
