@@ -29,11 +29,17 @@ $(BIN)/pip:
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/test.stamp: pyproject.toml constraints.txt | $(BIN)/pip
+# From Python 3.14 on Box2D is built from source, and an isolated build would not find SWIG.
+.venv/box2d.stamp: | $(BIN)/pip
+	$(INSTALL) setuptools swig
+	PATH="$(abspath $(BIN)):$$PATH" $(INSTALL) --no-build-isolation "gymnasium[box2d]"
+	touch $@
+
+.venv/test.stamp: pyproject.toml constraints.txt | .venv/box2d.stamp
 	$(INSTALL) --editable ".[test]"
 	touch $@
 
-.venv/bench.stamp: pyproject.toml constraints.txt $(wildcard benchmarks/requirements*.txt) | $(BIN)/pip
+.venv/bench.stamp: pyproject.toml constraints.txt $(wildcard benchmarks/requirements*.txt) | .venv/box2d.stamp
 	$(INSTALL) --editable ".[all]" --requirement benchmarks/requirements.txt
 	$(INSTALL) --no-deps --requirement benchmarks/requirements-no-deps.txt
 	touch $@
