@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException
 from hydra.types import RunMode
@@ -16,7 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from rlctl.config import presets
 from rlctl.config.arguments import Arguments, read_arguments
-from rlctl.config.hydra_internals import config_loader
+from rlctl.config.hydra_internals import config_loader, run_main
 from rlctl.config.overrides import for_hydra
 from rlctl.envs.backends.atari.ids import names_atari_game
 from rlctl.errors import UsageError, suggestion
@@ -69,7 +68,7 @@ def answer(arguments: Arguments) -> None:
     os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, and leave the reporting to us
     try:
         with plain_errors():
-            hydra.main(str(presets.CONF), "config", version_base="1.3")(as_data)()
+            run_main(as_data, presets.CONF)
     finally:
         sys.argv = argv
 

@@ -4,7 +4,8 @@ The public `compose` cannot sweep, misreads a byte-order mark, and needs the pro
 """
 
 import io
-from collections.abc import Iterator, Sequence
+from argparse import ArgumentParser
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -42,6 +43,17 @@ def config_loader(folders: Sequence[Path]) -> ConfigLoader:
     for folder in folders[1:]:
         search_path.prepend("command-line", f"file://{folder}", anchor="schema")
     return ConfigLoaderImpl(search_path)
+
+
+def run_main(task: Callable[[DictConfig], object], folder: Path) -> None:
+    """Runs `hydra.main` on `sys.argv`.
+
+    From Python 3.14 on, argparse refuses a help text of Hydra 1.3's, so that check is left out.
+    """
+    from unittest.mock import patch  # which is slow to import
+
+    with patch.object(ArgumentParser, "_check_help", create=True):
+        hydra.main(str(folder), "config", version_base="1.3")(task)()
 
 
 def plugin_context(loader: ConfigLoader) -> HydraContext:

@@ -123,11 +123,13 @@ def members(namespace: type | types.ModuleType) -> dict[str, Any]:
     return {
         key: value
         for key, value in vars(namespace).items()
-        if isinstance(value, types.FunctionType) or not _is_pythons(namespace, key, value)
+        if not _is_pythons(namespace, key, value)
     }
 
 
 def _is_pythons(namespace: Any, key: str, value: Any) -> bool:
+    if isinstance(value, types.FunctionType):  # from Python 3.14 on, one holds the annotations
+        return key.startswith("__annotate")
     if isinstance(value, types.ModuleType):  # any import of a submodule adds it to its package
         return value.__name__ == f"{namespace.__name__}.{key}"
     is_field = type(value).__name__ == "_tuplegetter"  # of a named tuple

@@ -1,6 +1,7 @@
 """Keeps the state of mutable objects, to notice any change of it and to undo one."""
 
 import gc
+import itertools
 import pickle
 import random
 import sys
@@ -88,6 +89,8 @@ def state_of(value: Any) -> Any:
         return _copy(value)
     if isinstance(value, CellType):
         return gc.get_referents(value)  # its contents, if it has any
+    if isinstance(value, itertools.count):  # which Python 3.14 does not pickle
+        return repr(value)
     array = _as_array(value)
     content = pickle.dumps(value) if array is None else array.tobytes()
     return content if len(content) <= MOST_KEPT_BYTES else zlib.crc32(content)

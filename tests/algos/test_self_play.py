@@ -60,7 +60,11 @@ def test_a_board_game_gets_convolutions_agrees_with_eager_torch_and_resumes_exac
 
 @pytest.mark.parametrize(
     ("overrides", "pulls", "epochs"),
-    [(game("Nim"), (0.3, 0.1), 2), (game("Opposites"), (0.3, 0), 10), ((), (0, 0), 10)],
+    [
+        (game("Nim"), (0.3, 0.1), 2),
+        (game("Payments", kind="zero-sum"), (0.3, 0), 10),
+        ((), (0, 0), 10),
+    ],
 )
 def test_each_pull_is_on_only_where_it_is_needed(overrides, pulls, epochs):
     with closing(make_learner(*overrides, "engine=eager")) as learner:

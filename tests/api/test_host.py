@@ -155,7 +155,8 @@ def test_a_script_needs_no_main_guard_for_workers():
 
 
 HYDRA_APP = """
-import json
+import argparse, json
+argparse.ArgumentParser._check_help = lambda *_: None  # Hydra 1.3 fails this on Python 3.14
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig

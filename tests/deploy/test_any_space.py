@@ -104,7 +104,10 @@ def run_settings():
 
 
 def as_checkpoint(config):
-    return SimpleNamespace(config=config, step=0, mode="greedy", mode_for=lambda _: "greedy")
+    policies = {"default": SimpleNamespace(resolved={})}
+    return SimpleNamespace(
+        config=config, policies=policies, step=0, mode="greedy", mode_for=lambda _: "greedy"
+    )
 
 
 def make_policy(run_settings, case, engine):

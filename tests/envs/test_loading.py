@@ -162,7 +162,7 @@ def test_missing_and_needless_arguments_are_named():
         made(*tiny("Echo"))
     with pytest.raises(UsageError, match="Quiz has no argument size"):
         made(*tiny("Quiz", size=1))
-    with pytest.raises(UsageError, match="Video needs Quiz to take render_mode"):
+    with pytest.raises(UsageError, match="--video and --watch need Quiz to take render_mode"):
         make_env(env_settings(f"env={TINY}:Quiz"), render=True)
 
 

@@ -41,7 +41,7 @@ def test_mlflow_has_one_record_with_each_step_once():
     run, client = killed_and_resumed("mlflow"), MlflowClient()
     (record,) = client.search_runs([client.get_experiment_by_name("rlctl").experiment_id])
     assert (record.info.run_name, record.info.status) == (run.name, "FINISHED")
-    assert record.data.params["algo.lr"] == "0.001"
+    assert record.data.params["algo.lr"] == "auto"
     assert record.data.tags["resumed with algo.lr"] == "0.002"
     steps = [each.step for each in client.get_metric_history(record.info.run_id, "lr")]
     assert sorted(steps) == [row["step"] for row in metrics(run)]

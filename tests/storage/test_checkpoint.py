@@ -89,7 +89,11 @@ def test_a_resumed_run_keeps_what_auto_came_to_when_a_rule_changes(monkeypatch):
     unbroken, run = train(*overrides), stopped(*overrides, after=1)
     assert newest(run).resolved | only_policy(newest(run)).resolved == {
         "algo.horizon": 128,
+        "algo.lr": 0.001,
         "algo.gamma": 0.993,
+        "algo.gae_lambda": 0.9,
+        "algo.reference_pull": 0,
+        "algo.uniform_pull": 0,
         "algo.minibatch": 256,
         "algo.start_sd": 0.8,
         "algo.entropy": 0.01,

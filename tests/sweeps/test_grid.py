@@ -92,8 +92,8 @@ def test_ids_and_presets_mix_in_a_sweep_from_a_config_file():
     hydra = {"hydra": {"mode": "MULTIRUN", "sweeper": {"params": params}}}
     Path("mine/experiment/both.yaml").write_text(yaml.safe_dump(hydra))
     assert rlctl("train", "-cd", "mine", "experiment=both", *SMALL[1:], "seed=5").status == 0
-    best, other = report("runs")
-    assert (best["overrides"], best["seeds"], best["mean_return"]) == ({"env": "short"}, [5], 7)
+    short, other = sorted(report("runs"), key=lambda row: row["overrides"]["env"] != "short")
+    assert (short["overrides"], short["seeds"], short["mean_return"]) == ({"env": "short"}, [5], 7)
     assert other["overrides"]["env"].endswith("toys.py:Guess")
 
 

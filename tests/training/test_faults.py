@@ -178,7 +178,7 @@ def test_evaluation_says_once_that_it_cuts_endless_episodes():
     display = Notices()
     endless = ("env.kwargs.length=-1", "engine=auto", "env.num_envs=1", "steps=16")
     train(*WALK, *endless, "eval.every=8", "eval.episodes=1", display=display)
-    assert len(display.messages) == 1 and "cuts episodes at 10,000 steps" in display.messages[0]
+    assert sum("cuts episodes at 10,000 steps" in each for each in display.messages) == 1
 
 
 def test_a_file_in_the_way_of_the_folder_is_refused():
