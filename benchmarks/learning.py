@@ -19,7 +19,7 @@ from benchmarks.process import MeasurementError, Row
 from benchmarks.tasks import SUITES, Task
 from rlctl.reports.display import number
 from rlctl.reports.intervals import Z
-from rlctl.storage.folder import RunFolder
+from rlctl.storage.folder import RunFolder, find_checkpoint
 from rlctl.storage.status import read_status
 
 ONE_CORE = ("threads=1", "env.workers=0", "device=cpu")
@@ -43,8 +43,15 @@ class Trial:
         elif read_status(folder).state != "finished":
             _rlctl("resume", str(folder))
         row = read_status(folder).row
-        print(f"{folder}: {number(row['eval_return'])}", file=sys.stderr, flush=True)
+        diagnosed = "".join(f", diagnosed: {fault}" for fault in _diagnosed(folder))
+        print(f"{folder}: {number(row['eval_return'])}{diagnosed}", file=sys.stderr, flush=True)
         return row
+
+
+def _diagnosed(folder: Path) -> list[str]:
+    """The faults that the run reported. A task that is learnt should have none."""
+    policies = find_checkpoint(folder, False, print)[1].training.learner["policies"]
+    return [fault for policy in policies.values() for fault in policy["diagnosis"]["reported"]]
 
 
 def _rlctl(*arguments: str) -> None:

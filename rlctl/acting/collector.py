@@ -123,6 +123,8 @@ class Collector:
         values = model.popart.to_raw(model.forward(observations, None, state).values)
         rows = self.time * self.rollout.slots + slots
         self.rollout.final_values.flatten(0, 1).index_copy_(0, rows, values)
+        for table, entry in zip(self.rollout.final_observations or (), observations, strict=False):
+            table.flatten(0, 1).index_copy_(0, rows, entry)
 
     def _rewind(self) -> None:
         """Undoes the last row's step of memory, since the next rollout reads that row again."""

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from rlctl.algos.optimisers import Adam, Optimiser, minimise
+from rlctl.algos.replay import Replay
 from rlctl.algos.rollout import Rollout
 from rlctl.algos.settings import AlgoSettings
 from rlctl.engine import Engine
@@ -51,6 +52,7 @@ class Algorithm(ABC, Generic[S]):
     Settings: ClassVar[type[AlgoSettings]] = AlgoSettings
     optimiser: ClassVar[type[Optimiser]] = Adam
     reports: ClassVar[tuple[str, ...]] = ()  # the names that it gives to `meter.add`
+    replay: Replay | None = None  # a run saves it beside its checkpoints
 
     @classmethod
     def heads(cls, settings: S, spaces: Spaces, network: NetworkSettings, plain: Heads) -> Heads:
@@ -76,7 +78,7 @@ class Algorithm(ABC, Generic[S]):
     def start_policy(self) -> None:
         """Sets the starting mean and sd of a new model."""
 
-    def after_imitation(self) -> None:
+    def after_imitation(self, demonstrations: Rollout) -> None:
         """Follows the fitting of the model to demonstrations."""
 
     def slow_actor(self, factor: float) -> None:

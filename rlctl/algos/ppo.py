@@ -102,9 +102,10 @@ class Ppo(Algorithm[PpoSettings]):
 
     def start_policy(self) -> None:
         self.model.start_at(torch.zeros(()), torch.tensor(self.start_sd))
-        self.after_imitation()
+        if self.reference:
+            self.reference.follow(1)
 
-    def after_imitation(self) -> None:
+    def after_imitation(self, demonstrations: Rollout) -> None:
         if self.reference:
             self.reference.follow(1)
 

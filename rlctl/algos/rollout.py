@@ -56,6 +56,10 @@ class Rollout:
         # Where `truncated`, the value of the episode's last observation. An env that spends a step
         # on its reset shows that observation in the row itself, and needs none.
         self.final_values = self.zeros(streams) if spaces.resets_within_step else None
+        # Replay needs that observation itself.
+        self.final_observations = None
+        if spaces.resets_within_step and model.twin_q:
+            self.final_observations = [torch.zeros_like(entry) for entry in self.observations]
 
     def advantages(self, values: Tensor, gammas: Tensor, lam: float) -> Tensor:
         """Each stream's GAE in raw reward, [horizon * slots, streams], for raw `values`."""
@@ -80,13 +84,18 @@ class Rollout:
     def zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         return torch.zeros(self.horizon + 1, self.slots, *shape, dtype=dtype, device=self.device)
 
-    def check_fits(self, what: str, row_bytes: int, keys: Sequence[str] = ()) -> None:
+    @property
+    def memory_limit(self) -> int | None:
+        """The bytes that its GPU has, if it is on one."""
         on_gpu = self.device.type == "cuda"
+        return torch.cuda.get_device_properties(self.device).total_memory if on_gpu else None
+
+    def check_fits(self, what: str, row_bytes: int, keys: Sequence[str] = ()) -> None:
         machine.check_fits(
             what,
             (self.horizon + 1) * self.slots * row_bytes,
             f"Lower {' or '.join([*keys, 'env.num_envs', 'algo.horizon'])}.",
-            torch.cuda.get_device_properties(self.device).total_memory if on_gpu else None,
+            self.memory_limit,
         )
 
 

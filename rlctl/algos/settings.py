@@ -51,6 +51,11 @@ class AlgoSettings(Plain, frozen=True):
         """`gae_lambda`, once training/auto.py has made it a number."""
         return float(self.gae_lambda)
 
+    @property
+    def pace(self) -> float:
+        """How many times the usual learning these settings do for each env step."""
+        return 1
+
     def scheduled_values(self, step: int, total: int) -> dict[str, float]:
         """The value of each setting in `scheduled` at this step of `total`."""
         values = {name: getattr(self, name) or 0.0 for name in self.scheduled}

@@ -39,6 +39,7 @@ class Body(nn.Module):
         own: str | None,
         hidden: Sequence[int],
         settings: NetworkSettings,
+        normalised: bool = False,
     ) -> None:
         super().__init__()
         readers = inputs.read_by(role)
@@ -56,7 +57,8 @@ class Body(nn.Module):
         widths = [self.own.width if self.own else joined, *hidden]
         # One-hot inputs learn better from the usual start.
         has_one_hot = any(isinstance(each, OneHot) for each in self.vectors.values())
-        self.layers = mlp(widths, settings.activation, settings.spread_units and not has_one_hot)
+        spreads_units = settings.spread_units and not has_one_hot
+        self.layers = mlp(widths, settings.activation, spreads_units, normalised)
         self.lstm = Lstm(widths[-1], settings.memory) if settings.memory else None
         self.width = widths[-1] + settings.memory
         self.in_bfloat16 = False

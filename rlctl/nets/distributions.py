@@ -13,6 +13,7 @@ from rlctl.envs.spaces import Array, Spaces
 from rlctl.nets.inputs import join
 
 FORBIDDEN = -1e30  # finite, so that its probability times its logarithm is 0
+NEAR_BOUND = 1 - 1e-6  # a bound itself would have no finite log-probability under a tanh
 LOG_ROOT_TAU = 0.5 * math.log(math.tau)
 
 
@@ -103,6 +104,35 @@ class Distribution:
     def _by_run(self, flat: Tensor) -> list[Tensor]:
         parts = split(flat, [count * choices for count, choices in self.runs])
         return [part.unflatten(1, run) for part, run in zip(parts, self.runs, strict=True)]
+
+
+class SquashedGaussian(Distribution):
+    """The tanh of a Gaussian, so that an action lies within its bounds and has a gradient there.
+
+    `mean`, `log_sd`, `entropy` and `kl` are those of the Gaussian.
+    """
+
+    def act(self, noise: Noise | None) -> Action:
+        unbounded = super().act(noise)
+        return unbounded._replace(continuous=unbounded.continuous.tanh())
+
+    def sample(self, normal: Tensor) -> tuple[Tensor, Tensor]:
+        """The action for this standard noise, and its log-probability, [batch]."""
+        unbounded = self.mean + self.log_sd.exp() * normal
+        gaussian = -0.5 * normal * normal - (self.log_sd + LOG_ROOT_TAU)
+        return unbounded.tanh(), (gaussian - _log_tanh_slope(unbounded)).sum(1)
+
+    def log_prob_parts(self, action: Action) -> Tensor:
+        inside = action.continuous.clamp(-NEAR_BOUND, NEAR_BOUND)
+        unbounded = ((1 + inside) / (1 - inside)).log() / 2
+        gaussian = super().log_prob_parts(action._replace(continuous=unbounded))
+        return gaussian - _log_tanh_slope(unbounded)
+
+
+def _log_tanh_slope(x: Tensor) -> Tensor:
+    """ln(1 - tanh²x), in a form that stays finite for large x."""
+    size = x.abs()
+    return 2 * (math.log(2) - size - (1 + (-2 * size).exp()).log())
 
 
 def chosen(options: Tensor, choice: Tensor) -> Tensor:

@@ -44,7 +44,16 @@ class Conv(nn.Conv2d):
     """A convolution that `initialise` fills. Those in a user's module keep their own weights."""
 
 
-def mlp(widths: Sequence[int], activation: str, spreads_units: bool) -> nn.Sequential:
+class RmsNorm(nn.Module):
+    """x / √mean(x²), over each row. It has no weights, since a dense layer is always next."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * ((x * x).mean(1, keepdim=True) + 1e-6).rsqrt()
+
+
+def mlp(
+    widths: Sequence[int], activation: str, spreads_units: bool = False, normalised: bool = False
+) -> nn.Sequential:
     """Dense layers. A first one that widens its inputs may start with its units spread out.
 
     Its weights then give each unit a variance of 1, and its biases are random. With the usual
@@ -54,7 +63,10 @@ def mlp(widths: Sequence[int], activation: str, spreads_units: bool) -> nn.Seque
     for inputs, outputs in pairwise(widths):
         is_spread = spreads_units and not layers and inputs < outputs
         start = (math.sqrt(outputs / inputs), 0.5) if is_spread else ()
-        layers += [Dense(inputs, outputs, *start), ACTIVATIONS[activation]()]
+        layers.append(Dense(inputs, outputs, *start))
+        if normalised:
+            layers.append(RmsNorm())
+        layers.append(ACTIVATIONS[activation]())
     return nn.Sequential(*layers)
 
 

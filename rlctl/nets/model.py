@@ -11,12 +11,13 @@ from torch import Tensor, nn
 from rlctl.envs.spaces import Spaces
 from rlctl.nets.actions import ActionCodec
 from rlctl.nets.body import Body, RecurrentState
-from rlctl.nets.distributions import Distribution, split
+from rlctl.nets.distributions import Distribution, SquashedGaussian, split
 from rlctl.nets.inputs import Features, Inputs
 from rlctl.nets.layers import Dense, Lstm
 from rlctl.nets.normalisers import PopArt
 from rlctl.nets.own_modules import OwnModule
 from rlctl.nets.settings import Heads, NetworkSettings
+from rlctl.nets.twin_q import TwinQ
 
 LOG_SD_RANGE = (math.log(0.01), math.log(2))
 
@@ -43,12 +44,14 @@ class Model(nn.Module):
         self.inputs = Inputs(spaces, heads.inputs)
         self.codec = ActionCodec(spaces.actions)
         critic_hidden = self.hidden if settings.critic_hidden is None else settings.critic_hidden
-        self.actor = Body(self.inputs, "actor", heads.body, self.hidden, settings)
+        has_twins = heads.quantiles > 0
+        self.actor = Body(self.inputs, "actor", heads.body, self.hidden, settings, has_twins)
         for_critic = replace(settings, activation=settings.critic_activation or settings.activation)
+        before_head = [] if has_twins else critic_hidden  # twins have their own layers
         self.critic = (
             None
             if heads.shared
-            else Body(self.inputs, "critic", heads.body, critic_hidden, for_critic)
+            else Body(self.inputs, "critic", heads.body, before_head, for_critic)
         )
         self.actor_memory = 2 * settings.memory
         self.memory_size = self.actor_memory * (1 if heads.shared else 2)
@@ -59,7 +62,13 @@ class Model(nn.Module):
         # With no weights, a new model's outputs are the same whatever it sees.
         self.policy_head = Dense(self.actor.width, sum(self.columns), gain=0)
         values = streams * (choices if heads.action_values else 1)
-        self.value_head = Dense((self.critic or self.actor).width, values, gain=0)
+        width = (self.critic or self.actor).width
+        self.value_head = None if has_twins else Dense(width, values, gain=0)
+        self.twin_q = None
+        if has_twins:
+            self.twin_q = TwinQ(
+                width + components, critic_hidden, for_critic.activation, streams, heads.quantiles
+            )
         self.popart = PopArt(streams, settings.normalise_values)
         self.register_buffer("gammas", torch.zeros(streams))
         self.log_sd = nn.Parameter(torch.zeros(components if heads.variance == "global" else 0))
@@ -68,7 +77,7 @@ class Model(nn.Module):
             Body(self.inputs, "actor", heads.body, self.hidden, settings) if separate else None
         )
         self.spread_head = Dense(self.spread.width, components, gain=0) if self.spread else None
-        widths = {"actor": self.actor.width, "critic": (self.critic or self.actor).width}
+        widths = {"actor": self.actor.width, "critic": width}
         self.extra_heads = {
             name: Dense(widths[head.network], head.outputs, gain=0)
             for name, head in heads.extra.items()
@@ -88,7 +97,7 @@ class Model(nn.Module):
             for_critic, critic_memory = self.critic(features, critics)
             memory = None if memory is None else torch.cat([memory, critic_memory], 1)
 
-        values, action_values = self.value_head(for_critic), None
+        values, action_values = self._values(for_critic, policy), None
         if self.design.action_values:
             action_values = values.unflatten(1, (len(self.design.stream_weights), -1))
             values = (policy.log_probabilities[0].exp() * action_values).sum(-1).detach()
@@ -109,8 +118,16 @@ class Model(nn.Module):
         x, memory = self.actor(features, state)
         return self._distribution(x, features, mask), memory
 
+    def _values(self, x: Tensor, policy: Distribution) -> Tensor:
+        """With twin critics, it is the mean of what they expect from the greedy action."""
+        if self.twin_q:
+            first, second = self.twin_q.forward(x, policy.act(None).continuous.detach())
+            return (first + second).mean(2) / 2
+        assert self.value_head
+        return self.value_head.forward(x)
+
     def mean(self, features: Features) -> Tensor:
-        """The actor's mean. This and the next two run one network only, with no memory."""
+        """The actor's mean. This and the next four run one network only, with no memory."""
         return self._bound_mean(self.policy_head(self.actor(features, None)[0]))
 
     def separate_log_sd(self, features: Features) -> Tensor:
@@ -118,7 +135,16 @@ class Model(nn.Module):
         return _into_log_sd_range(self.spread_head(self.spread(features, None)[0]))
 
     def values(self, features: Features) -> Tensor:
+        assert self.value_head
         return self.value_head.forward((self.critic or self.actor)(features, None)[0])
+
+    def policy_for(self, features: Features) -> Distribution:
+        return self._distribution(self.actor(features, None)[0], features, None)
+
+    def action_returns(self, features: Features, action: Tensor) -> list[Tensor]:
+        """Each twin critic's quantiles in standard units, [rows, streams, quantiles]."""
+        assert self.critic and self.twin_q
+        return self.twin_q.forward(self.critic(features, None)[0], action)
 
     def _distribution(self, x: Tensor, features: Features, mask: Tensor | None) -> Distribution:
         mean, log_sd, logits = split(self.policy_head(x), self.columns)
@@ -128,7 +154,8 @@ class Model(nn.Module):
             log_sd = _into_log_sd_range(log_sd)
         else:
             log_sd = self.log_sd
-        return Distribution(self._bound_mean(mean), log_sd, logits, mask, self.spaces.branches)
+        kind = SquashedGaussian if self.twin_q else Distribution
+        return kind(self._bound_mean(mean), log_sd, logits, mask, self.spaces.branches)
 
     def _bound_mean(self, mean: Tensor) -> Tensor:
         return mean.tanh() if self.design.bounded else mean
@@ -150,15 +177,21 @@ class Model(nn.Module):
 
         The raw values that it predicts stay as they were, but for moving by `shift`.
         """
-        self.popart.update(returns, shift, valid, self.value_head)
+        self.popart.update(returns, shift, valid, self.value_layers())
+
+    def value_layers(self) -> list[Dense]:
+        """The layers that put out values."""
+        return [self.value_head] if self.value_head else self.twin_q.heads if self.twin_q else []
 
     def networks(self) -> dict[str, list[nn.Parameter]]:
         """The parameters that learn, in the groups that can be optimised apart."""
         groups = {
             "actor": [*self.actor.parameters(), *self.policy_head.parameters(), self.log_sd],
             "critic": [
-                *(self.critic.parameters() if self.critic else ()),
-                *self.value_head.parameters(),
+                parameter
+                for part in (self.critic, self.value_head, self.twin_q)
+                if part
+                for parameter in part.parameters()
             ],
         }
         if self.spread and self.spread_head:

@@ -53,6 +53,10 @@ def named_tensors(model: Model) -> dict[str, Tensor]:
             named.update(_body(network, body))
         if head:
             named.update(_layer(f"{network}/head", head))
+    if twins := model.twin_q:
+        for number, (layers, last) in enumerate(zip(twins.layers, twins.heads, strict=True), 1):
+            named.update(_layers(f"critic/q{number}", layers))
+            named.update(_layer(f"critic/q{number}/head", last))
     for name, extra in model.extra_heads.items():
         named.update(_layer(f"extra/{name}", extra))
     return named

@@ -1,6 +1,7 @@
 """Running statistics of observations and of value targets. Both are saved with the weights."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -143,9 +144,9 @@ class PopArt(nn.Module):
 
     @torch.no_grad()
     def update(
-        self, targets: Tensor, correction: Tensor | float, valid: Tensor, head: Dense
+        self, targets: Tensor, correction: Tensor | float, valid: Tensor, heads: Sequence[Dense]
     ) -> None:
-        """Follows the targets, and rescales `head` so that its raw outputs move by `correction`."""
+        """Follows the targets, and rescales `heads` so that raw outputs move by `correction`."""
         if not self.learns:
             return
         rate = moving_rate(len(targets))
@@ -158,7 +159,8 @@ class PopArt(nn.Module):
         sd = (self.variance + (0.03 * mean).square() + 1e-20).sqrt()
         shift = torch.where(self.sd > 0, self.mean - mean + correction, 0)
         shrink, offset = self.sd / sd, shift / sd
-        head.weight.view(len(head.weight), len(sd), -1).mul_(shrink[:, None])
-        head.bias.view(len(sd), -1).mul_(shrink[:, None]).add_(offset[:, None])
+        for head in heads:
+            head.weight.view(len(head.weight), len(sd), -1).mul_(shrink[:, None])
+            head.bias.view(len(sd), -1).mul_(shrink[:, None]).add_(offset[:, None])
         self.mean.copy_(mean)
         self.sd.copy_(sd)

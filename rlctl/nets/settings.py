@@ -77,6 +77,8 @@ class Heads(Plain, frozen=True):
     variance: Literal["global", "network", "separate"] = "global"
     bounded: bool = False  # mean and sd squashed into their ranges
     action_values: bool = False  # a critic output per action
+    # If over 0, two critics predict so many quantiles of an action's return, and tanh bounds it.
+    quantiles: Annotated[int, Meta(ge=0, le=256)] = 0
     extra: dict[str, ExtraHead] = field(default_factory=dict)
     # What rules came to. Once saved they bind, so a later change of rule cannot break old runs.
     scaled_actions: bool = False  # every continuous action is scaled to two bounds

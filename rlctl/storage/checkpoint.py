@@ -50,6 +50,14 @@ class Snapshot(Plain, frozen=True):
     models: dict[str, dict[str, np.ndarray]]  # by policy, without the critics
 
 
+class ReplayPart(Plain, frozen=True):
+    """A file with the rows of a replay store that were added from `first` to before `end`."""
+
+    first: Whole
+    end: Whole
+    digest: Annotated[str, msgspec.Meta(pattern="^[0-9a-f]{64}$")]
+
+
 class Progress(Plain, frozen=True):
     """What only a resumed run needs."""
 
@@ -61,6 +69,7 @@ class Progress(Plain, frozen=True):
     finished_steps: list[Whole]  # where the run ended early, or was extended from
     ended_early: bool = False  # by a callback or a `stop` setting, at this very step
     pool: tuple[Snapshot, ...] = ()
+    replay: dict[str, list[ReplayPart]] = msgspec.field(default_factory=dict)  # by policy
 
 
 class Checkpoint(Plain, frozen=True):

@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from rlctl.errors import UsageError
-from rlctl.storage import checkpoint, lock
+from rlctl.storage import checkpoint, lock, replay_parts
 from rlctl.storage.checkpoint import Checkpoint, Damaged
 from rlctl.storage.files import write_whole, writing
 
@@ -28,6 +28,7 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.checkpoints = path / "checkpoints"
         self.best = self.checkpoints / "best.ckpt"
+        self.replay = path / "replay"
         self.finished_file = path / "finished"  # holds the step at which the run ended early
 
     @classmethod
@@ -95,6 +96,16 @@ class RunFolder:
         for step, file in [pair for pair in self.steps().items() if pair[0] <= saved.step][keep:]:
             if step not in saved.training.finished_steps:
                 file.unlink(missing_ok=True)
+        if saved.training.replay:
+            self._prune_replay()
+
+    def _prune_replay(self) -> None:
+        needed: set[str] = set()
+        for file in self.checkpoints.glob("*.ckpt"):
+            with suppress(Damaged):
+                stores = checkpoint.read(file).training.replay.values()
+                needed |= {part.digest for parts in stores for part in parts}
+        replay_parts.keep_only(self.replay, needed)
 
     def set_aside_damaged(self, after: int) -> None:
         """Renames the checkpoints past that step, so they do not count among those to keep."""

@@ -9,6 +9,8 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from rlctl.algos.ppo import PpoSettings
+from rlctl.algos.replay import least_rows, row_bytes
+from rlctl.algos.sac import SacSettings
 from rlctl.envs.competition import is_competitive
 from rlctl.envs.findings import Findings
 from rlctl.envs.opening import can_stagger
@@ -59,7 +61,10 @@ def resolve_for_run(settings: Settings, findings: Findings, resumed: Checkpoint 
     usual_budget = NO_LIMIT if settings.stop.minutes else rules.budget(slots, is_game)
     budget = int(choose("steps", settings.steps, usual_budget))
     continuous_size = max(spaces.continuous_size for spaces in findings.policies)
-    choose("algo.horizon", algo.horizon, rules.horizon(slots, continuous_size, budget))
+    if isinstance(algo, SacSettings):
+        choose("algo.horizon", algo.horizon, rules.replay_horizon(slots, algo.updates_per_step))
+    else:
+        choose("algo.horizon", algo.horizon, rules.horizon(slots, continuous_size, budget))
     return choices.made
 
 
@@ -84,6 +89,11 @@ def resolve_for_policy(
         choose("algo.reference_pull", algo.reference_pull, pull)
         start_sd = SD if settings.demos else rules.start_sd(continuous_size, algo.max_sd)
         choose("algo.start_sd", algo.start_sd, start_sd)
+    if isinstance(algo, SacSettings):
+        each = row_bytes(spaces, len(settings.env.all_streams))
+        least = least_rows(int(algo.horizon), slots)
+        choose("algo.replay_size", algo.replay_size, rules.replay_size(each, least))
+        choose("algo.start_sd", algo.start_sd, SD if settings.demos else rules.SAC_START_SD)
     return choices.made
 
 

@@ -37,11 +37,10 @@ FIXED = (
     "env.atari_size",
     "env.atari_threads",
 )
+# What decides the outcome of an action.
+DYNAMICS = ("env.id", "env.kwargs", "env.wrappers", "env.action_repeat")
 # What decides the episodes that an evaluation plays, and their score.
-TASK = (
-    *("env.id", "env.kwargs", "env.wrappers", "env.max_steps", "env.action_repeat"),
-    *("eval.env", "eval.metric"),
-)
+TASK = (*DYNAMICS, "env.max_steps", "eval.env", "eval.metric")
 # What an env is made from. Its saved attributes could undo a change to these.
 ENV_ARGUMENTS = ("env.kwargs", "env.wrappers")
 # What the weights mean. A misfit in the other network settings shows in their shapes.
@@ -65,13 +64,13 @@ def differing(saved: Checkpoint, settings: Settings, within: tuple[str, ...]) ->
     }
 
 
-def of_task(saved: Checkpoint, settings: Settings) -> list[str]:
-    """The changed keys that make evaluation play other episodes.
+def of_task(saved: Checkpoint, settings: Settings, within: tuple[str, ...] = TASK) -> list[str]:
+    """The changed keys that make evaluation play other episodes, or just those `within`.
 
     An env without a name has to be given again, so that is taken for the same env.
     """
     was_named = is_importable(saved.config["env"]["id"])
-    return [key for key in differing(saved, settings, TASK) if was_named or key != "env.id"]
+    return [key for key in differing(saved, settings, within) if was_named or key != "env.id"]
 
 
 def resumed_settings(saved: Checkpoint, overrides: Mapping[str, Any], trusted: bool) -> Settings:

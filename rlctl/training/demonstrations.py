@@ -26,6 +26,7 @@ class Demonstration(NamedTuple):
     actions: list[Array]
     mask: Array | None
     rewards: Array  # [steps, streams], as learning would see them
+    terminated: bool  # it was not cut short; taken to be so unless the source says otherwise
 
 
 def read_demonstrations(source: str, spaces: Spaces, env: EnvSettings) -> list[Demonstration]:
@@ -73,7 +74,8 @@ def _from_minari(source: str) -> Iterator[dict[str, Array]]:
             _named("action", episode.actions)
         )
         mask = columns.get(f"obs.{MASK_KEY}", (episode.infos or {}).get(MASK_KEY))
-        yield columns | {"reward": episode.rewards} | ({} if mask is None else {MASK_KEY: mask})
+        columns |= {"reward": episode.rewards, "terminated": episode.terminations}
+        yield columns if mask is None else columns | {MASK_KEY: mask}
 
 
 def _named(name: str, nested: Any) -> Iterator[tuple[str, Array]]:
@@ -96,7 +98,8 @@ def _checked(episode: Mapping[str, Array], spaces: Spaces, env: EnvSettings) -> 
     if spaces.mask and MASK_KEY in episode:
         mask = _column(episode, MASK_KEY, (spaces.mask_size,), steps).astype(bool)
         _check_legal(actions, mask, spaces)
-    return Demonstration(observations, actions, mask, rewards)
+    terminated = bool(np.any(episode.get("terminated", True)))
+    return Demonstration(observations, actions, mask, rewards, terminated)
 
 
 def _rewards(episode: Mapping[str, Array], env: EnvSettings) -> Array:

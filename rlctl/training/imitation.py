@@ -88,7 +88,8 @@ class Imitation:
     def _gradient_step(self, optimisers: Sequence[Optimiser], batch: Minibatch) -> None:
         """The sd is left alone: a demonstrator's may be 0, and learning needs noise."""
         output, actions = batch.forward(self.model), batch.actions
-        misses = ((output.policy.mean - actions.continuous) / SD).square().sum(1) / 2
+        greedy = output.policy.act(None).continuous
+        misses = ((greedy - actions.continuous) / SD).square().sum(1) / 2
         surprise = -output.policy.log_prob_parts(actions)[:, actions.continuous.shape[1] :].sum(1)
 
         values = output.values
@@ -106,6 +107,7 @@ def _as_rollout(model: Model, episodes: Sequence[Demonstration], device: torch.d
         places.append((slot, int(ends[slot])))
         ends[slot] += len(episode.rewards)
     rollout = Rollout(model, SEQUENCE * math.ceil(ends.max() / SEQUENCE), len(ends), device)
+    rollout.final_observations = None  # they are in the rows themselves
     if rollout.mask is not None:
         rollout.mask.fill_(True)
 
@@ -122,5 +124,9 @@ def _as_rollout(model: Model, episodes: Sequence[Demonstration], device: torch.d
             rollout.mask[start:end, slot] = tensor(episode.mask)
         rollout.reward[start + 1 : end + 1, slot] = tensor(episode.rewards)
         rollout.valid[start:end, slot] = True
-        rollout.first[start, slot] = rollout.terminated[end, slot] = True
+        rollout.first[start, slot] = True
+        if episode.terminated or len(episode.rewards) == 1:
+            rollout.terminated[end, slot] = True
+        else:  # its last step serves as the observation at the time limit
+            rollout.valid[end - 1, slot], rollout.truncated[end - 1, slot] = False, True
     return rollout

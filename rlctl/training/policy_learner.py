@@ -75,12 +75,12 @@ class PolicyLearner:
         imitation = Imitation(self.model, demonstrations, self.engine)
         with self._updating():
             imitation.fit(list(self.algorithm.optimisers.values()), generator, progress)
-        self.algorithm.after_imitation()
+        self.algorithm.after_imitation(imitation.rollout)
 
     def begin_rollout(self, step: int, total: int, generator: np.random.Generator) -> None:
         self.scheduled = self.algorithm.follow_schedules(step, total)
         if self.settings.demos:
-            self.algorithm.slow_actor(rules.after_imitation(step))
+            self.algorithm.slow_actor(rules.after_imitation(step * self.algorithm.settings.pace))
         self.collector.draw_noise(generator)
 
     def learn(

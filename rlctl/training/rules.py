@@ -60,6 +60,9 @@ REFERENCE_PULL = 0.3
 FOR_GAMES = {"algo.uniform_pull": 0.1, "algo.lr": 2e-3, "algo.gae_lambda": 0.7, "algo.epochs": 2}
 GAME_BUDGET, GAME_LAYERS = 500_000, [128, 128]
 CRITIC_ALONE, EASING_IN = 20_000, 100_000  # steps, after imitation
+UPDATES_PER_ITERATION, REPLAY_HORIZONS = 64, (4, 64)  # of SAC; the least and the most
+SAC_START_SD = 0.8  # before the tanh, which makes the first actions about uniform
+REPLAY_STEPS, REPLAY_BYTES = 1_000_000, 2**31
 
 
 def breadth(continuous_size: int) -> float:
@@ -84,6 +87,16 @@ def horizon(slots: int, continuous_size: int, steps: int) -> int:
     (usual, shortest), times = LEAST_HORIZONS, breadth(continuous_size)
     least = min(usual, times * max(shortest, usual * MANY_SLOTS // slots))
     return int(max(min(least, math.ceil(steps / slots)), ROLLOUT_SIZE * times / slots))
+
+
+def replay_horizon(slots: int, updates_per_step: float) -> int:
+    """SAC's steps of each slot between its updates. A multi-step return needs a few of them."""
+    least, most = REPLAY_HORIZONS
+    return min(most, max(least, round(UPDATES_PER_ITERATION / (slots * updates_per_step))))
+
+
+def replay_size(row_bytes: int, least: int) -> int:
+    return max(least, min(REPLAY_STEPS, REPLAY_BYTES // row_bytes))
 
 
 def epochs(slots: int) -> int:
@@ -121,7 +134,7 @@ def start_sd(continuous_size: int, max_sd: float | None) -> float:
     return min(max_sd or math.inf, max(0.5, 0.8 / math.sqrt(max(continuous_size, 1))))
 
 
-def after_imitation(step: int) -> float:
+def after_imitation(step: float) -> float:
     """The factor on the actor's rate. Advantages mislead until the critic has seen its mistakes."""
     return min(1, max(0, (step - CRITIC_ALONE) / EASING_IN))
 

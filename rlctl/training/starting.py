@@ -85,8 +85,12 @@ def resume(
         )
         if new_task or edits:  # the earlier versions were rated at another game
             saved = replace(saved, training=replace(saved.training, pool=()))
+        if saved.training.replay and (edits or changes.of_task(saved, settings, changes.DYNAMICS)):
+            saved = replace(saved, training=replace(saved.training, replay={}))
+            display.notice("With another env, the replay store starts empty.")
         with restoring(file):
-            trainer.restore(saved, not changes.differing(saved, settings, changes.ENV_ARGUMENTS))
+            same_task = not changes.differing(saved, settings, changes.ENV_ARGUMENTS)
+            trainer.restore(saved, same_task, home)
         if changes.differing(saved, settings, ("env.max_steps", "env.action_repeat", "env.kwargs")):
             for policy in learner.policies.values():
                 policy.episodes.forget_task()

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from rlctl.algos.sac import Sac
 from rlctl.envs.competition import sum_to_zero
 from rlctl.envs.spaces import Leaf
 from rlctl.errors import suggestion
@@ -34,6 +35,11 @@ SCORES = {  # of a competitive game, by whether the run evaluates
 LONG_EPISODE = 3000
 DECIDED_GAMES = 14  # unrelated returns of ±1 cancel in all of them once in 16,000 times
 STEPS_BEFORE_DOUBT = 10_000  # a rare reward may need a while to show
+SLOW_STEP, PATIENCE = 0.002, 10  # seconds in the env: for each step, and in all before a word
+TRY_SAC = (
+    "This env makes under 500 steps a second, so the run mostly waits for it. algo=sac often needs "
+    "several times fewer steps than PPO: try algo=sac algo.updates_per_step=1."
+)
 
 
 def summarise(learner: Learner, folder: Path, resumed_at: int | None = None) -> dict[str, str]:
@@ -113,10 +119,10 @@ def _chosen(resolved: Resolved) -> str:
 
 
 def doubts(learner: Learner) -> list[str]:
-    """Notices of endless episodes, of streams that no `info` has held, and of a missed contest."""
+    """Notices of a slow env, endless episodes, streams that no `info` held, a missed contest."""
+    envs, notices = learner.envs, [TRY_SAC] if _would_gain_from_replay(learner) else []
     if learner.step < min(STEPS_BEFORE_DOUBT, learner.settings.budget):
-        return []
-    envs, notices = learner.envs, []
+        return notices
     windows = [policy.episodes for policy in learner.policies.values()]
     ticks = learner.step / (envs.buffers.num_envs * learner.findings.actions_per_tick)
     if not any(window.count for window in windows) and ticks > LONG_EPISODE:
@@ -132,6 +138,13 @@ def doubts(learner: Learner) -> list[str]:
             "means something, train with env.competitive=true."
         )
     return notices
+
+
+def _would_gain_from_replay(learner: Learner) -> bool:
+    settings, seconds = learner.settings, learner.env_seconds
+    if settings.algo_name != "ppo" or seconds < max(PATIENCE, SLOW_STEP * learner.step):
+        return False
+    return not any(Sac.obstacle(each, settings.network) for each in learner.findings.policies)
 
 
 def _is_zero_sum(learner: Learner) -> bool:

@@ -29,6 +29,7 @@ from rlctl.training.learner import Learner
 from rlctl.training.periodic_evaluation import PeriodicEvaluation
 from rlctl.training.periodic_rating import PeriodicRating
 from rlctl.training.policy_learner import Diverged
+from rlctl.training.replay_files import ReplayFiles
 from rlctl.training.run_files import RunFiles
 from rlctl.training.signals import Signals
 from rlctl.training.summary import doubts, summarise
@@ -70,6 +71,7 @@ class Trainer:
         self.evaluation = kind(
             learner, cores, weights.mode if weights else "greedy", display.progress
         )
+        self.replay_files = ReplayFiles(learner)
         self.signals = Signals()
         self.finished_steps: list[int] = []
         self.ended_early = False
@@ -83,16 +85,20 @@ class Trainer:
         self.has_seen_metric = False
         self.said: set[str] = set()
 
-    def restore(self, saved: Checkpoint, same_task: bool) -> None:
+    def restore(self, saved: Checkpoint, same_task: bool, home: RunFolder | None) -> None:
+        """`home` is the run folder that the checkpoint lies in, if any."""
         learner, state = self.learner, saved.training
-        inexact = learner.load_state_dict(saved.step, state.learner, same_task)
+        reasons = [
+            learner.load_state_dict(saved.step, state.learner, same_task),
+            self.replay_files.restore(state.replay, home.replay if home else None),
+        ]
         self.evaluation.restore(state)
         self.row, self.logged = state.row, state.logged
         self.seconds, self.save_seconds, self.eval_seconds = astuple(state.seconds)
         self.resumed_at, self.finished_steps = saved.step, list(state.finished_steps)
         if saved.config["steps"] <= saved.step < self.settings.budget:
             self.finished_steps.append(saved.step)
-        if inexact:
+        if inexact := "; ".join(filter(None, reasons)):
             self.display.notice(f"This resume is not exact: {inexact}.")
 
     def run(self, folder: RunFolder, callback: Callback | None = None) -> Result:
@@ -101,7 +107,8 @@ class Trainer:
             stack.enter_context(closing(self.evaluation))  # last, since an env's close can hang
             stack.enter_context(self.signals.caught())
             rows = learner.iteration if self.logged else learner.iteration - 1
-            files = RunFiles(folder, self.settings, self._checkpoint(), rows, self.display.notice)
+            first = self._checkpoint(folder)
+            files = RunFiles(folder, self.settings, first, rows, self.display.notice)
             stack.enter_context(closing(files))
             self.display.start(
                 summarise(learner, folder.path, self.resumed_at), steps, self.measure
@@ -155,9 +162,9 @@ class Trainer:
         for notice in (*learner.envs.notices, *doubts(learner)):
             self._say_once(notice)
         if files.is_best(self._evaluated_score):
-            self._save(files.save_best)
+            self._save(files, as_best=True)
         if learner.step >= self.settings.budget or files.save_is_due(learner.step, self.seconds):
-            self._save(files.save)
+            self._save(files)
 
     def _follow_clock(self) -> None:
         learner, minutes = self.learner, self.settings.stop.minutes
@@ -190,8 +197,8 @@ class Trainer:
         self.finished_steps.append(self.learner.step)
         self.ended_early = True
         if files.is_best(self._evaluated_score):
-            self._save(files.save_best)
-        self._save(files.save)
+            self._save(files, as_best=True)
+        self._save(files)
         files.folder.mark_finished(self.learner.step)
 
     def _evaluate(self) -> None:
@@ -218,16 +225,16 @@ class Trainer:
     def _evaluated_score(self) -> float | None:
         return self.measure.evaluated(self.row)
 
-    def _save(self, write: Callable[[Checkpoint], None]) -> None:
-        started = perf_counter()
-        write(self._checkpoint())
+    def _save(self, files: RunFiles, *, as_best: bool = False) -> None:
+        started, write = perf_counter(), files.save_best if as_best else files.save
+        write(self._checkpoint(files.folder))
         self.save_seconds += perf_counter() - started
 
     def _save_what_is_whole(self, files: RunFiles, *, diverged: bool) -> None:
         self.seconds = perf_counter() - self.started  # as its parts do, it counts the dropped work
         if self.whole and not diverged:
             with suppress(RlctlError):  # the first error is the one to report
-                self._save(files.save)
+                self._save(files)
         hint = resume_hint(files.folder.path, self.settings.env)
         # Ctrl-C also ends the tee behind a pipe, and rich exits when it finds that broken.
         with suppress(SystemExit, OSError):
@@ -235,7 +242,8 @@ class Trainer:
         with suppress(SystemExit, OSError):
             self.display.notice(f"Saved up to step {files.saved_step:,}. To go on: {hint}")
 
-    def _checkpoint(self) -> Checkpoint:
+    def _checkpoint(self, folder: RunFolder) -> Checkpoint:
+        """The present state. The replay stores that it names are written into `folder`."""
         learner = self.learner
         return Checkpoint(
             version=VERSION,
@@ -256,6 +264,7 @@ class Trainer:
                 finished_steps=self.finished_steps,
                 ended_early=self.ended_early,
                 pool=tuple(self.evaluation.pool),
+                replay=self.replay_files.save(folder.replay),
             ),
         )
 

@@ -148,3 +148,37 @@ class Pennies(Simulator):
             return self.show()
         won = (self.first == actions[1::2]) * (2.0 - self.first)
         return self.show(np.repeat(won, 2) * (1 - 2 * self.seats), True)
+
+
+class Tug(Constant):
+    """The action is paid as the reward, and again as the stream `other`."""
+
+    def __init__(self):
+        super().__init__(reals=1)
+
+    def step(self, action):
+        return np.ones(1, np.float32), float(action[0]), True, False, {"other": float(action[0])}
+
+
+class Odometer(gymnasium.Env):
+    """Shows and pays how many steps it has taken. Its fourth step ends the episode."""
+
+    observation_space, action_space = spaces.Box(0, 9, (1,)), spaces.Box(-1, 1, (1,))
+
+    def __init__(self, terminates=False):
+        self.terminates = terminates
+
+    def reset(self, *, seed=None, options=None):
+        self.time = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.time += 1
+        ends = (self.time == 4 and self.terminates, self.time == 4 and not self.terminates)
+        return np.full(1, self.time, np.float32), float(self.time), *ends, {}
+
+
+def odometers(num_envs, terminates=False):
+    """A batched env that resets within its step."""
+    makers = [lambda: Odometer(terminates)] * num_envs
+    return gymnasium.vector.SyncVectorEnv(makers, autoreset_mode="SameStep")

@@ -49,6 +49,11 @@ CASES = {
     ),
     "ppo_cma": ("algo=ppo_cma", "env=Pendulum-v1", *FEW_STEPS, "algo.history=2"),
     "actor_critic": ("algo=actor_critic", "env=CartPole-v1", "algo.lr=0.01"),
+    "sac": ("algo=sac", "env=Pendulum-v1", "algo.warm_up=50", "algo.replay_size=300"),
+    "sac with a camera and streams": (
+        *("algo=sac", EVERYTHING, "env.kwargs={camera: 24, smooth: true}", "algo.warm_up=50"),
+        *("env.streams.bonus={weight: 0.3, gamma: 0.5}", "algo.minibatch=16", "algo.lr=1e-4"),
+    ),
 }
 # An engine that stepped aside would agree with eager torch, and prove nothing.
 pytestmark = pytest.mark.filterwarnings("error:.*runs on eager torch")
@@ -159,6 +164,7 @@ def test_the_example_algorithm_stays_native_under_checks(monkeypatch):
         ("env=Pendulum-v1", "algo=ppo_cma"),
         ("env=CartPole-v1", "algo=actor_critic"),
         ("env=Pendulum-v1", "algo=actor_critic"),
+        ("env=Pendulum-v1", "algo=sac"),
         CASES["ppo with every option"],
     ],
 )
@@ -171,7 +177,7 @@ def test_small_networks_leave_nothing_to_torch(overrides, monkeypatch):
 
 
 @needs_gpu
-@pytest.mark.parametrize("algo", ["ppo", "ppo_cma", "actor_critic"])
+@pytest.mark.parametrize("algo", ["ppo", "ppo_cma", "actor_critic", "sac"])
 def test_a_gpu_run_with_a_camera_resumes_exactly_and_moves_between_devices(algo):
     task = (EVERYTHING, "env.kwargs={camera: 64, smooth: true}", f"algo={algo}", *SMALL)
     run = train(*task, "device=auto", "checkpoint.every=200", "eval.every=300", "eval.episodes=3")

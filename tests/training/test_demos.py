@@ -45,7 +45,7 @@ def score(run):
     return rlctl.evaluate(run, sample=False).mean_return
 
 
-@pytest.mark.parametrize("algo", ["ppo", "ppo_cma", "actor_critic"])
+@pytest.mark.parametrize("algo", ["ppo", "ppo_cma", "actor_critic", "sac"])
 def test_every_algorithm_starts_as_good_as_its_demonstrations(algo):
     demos = recording(Faulty(), lambda env: env.goal)
     assert score(train(f"{JOBS}:Faulty", *BRIEF, f"algo={algo}", demos)) > -0.5  # chance: -5

@@ -1,0 +1,23 @@
+# @package _global_
+network:
+  activation: relu
+  critic_hidden: [64, 64]
+  spread_units: false
+algo:
+  name: sac
+  lr: 2.0e-3
+  lr_width: null
+  max_gradient_norm: null
+  updates_per_step: 0.5 # gradient steps for each env step; raise it, up to about 2, where the env is slow
+  minibatch: 128 # transitions in one gradient step
+  replay_size: auto # the steps that are kept; auto is a million, or as many as fit in 2 GiB
+  warm_up: 500 # steps before the first gradient step
+  return_steps: 3 # the steps of reward in a critic's target, before it bootstraps
+  quantiles: 16 # of the return, that each critic predicts
+  huber: 0.05
+  pessimism: 0.5 # 0 takes the mean of the two critics, and 1 the lower
+  target_rate: 0.02 # how far the target critics move toward the critics in a gradient step
+  target_entropy: -0.5 # in nats for each component of the action, with its bounds scaled to -1 and 1
+  start_sd: auto # the first sd, before the tanh; auto is 0.8, or 0.25 with demos
+  schedule:
+    lr: {shape: linear, final: 0.1}
