@@ -4,6 +4,8 @@ import ctypes
 import math
 import os
 import platform
+import sys
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -19,6 +21,15 @@ def cores() -> int:
         case [quota, period]:
             return min(usable or 1, math.ceil(quota / period))
     return usable or 1
+
+
+def leave_core() -> None:
+    """Moves the calling thread to another of its cores, where the system allows that."""
+    if sys.platform == "linux":
+        allowed = os.sched_getaffinity(0)
+        with suppress(OSError):  # there is no other
+            os.sched_setaffinity(0, allowed - {psutil.Process().cpu_num()})
+            os.sched_setaffinity(0, allowed)
 
 
 def ram() -> int:

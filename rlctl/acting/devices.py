@@ -74,6 +74,14 @@ def choose_threads(
     return cores if (large_model or large_step) and engine.device.type == "cpu" else 1
 
 
+def acts_on_one_thread(model: Model, slots: int) -> bool:
+    """Whether choosing actions for single envs is too little work to share out.
+
+    Idle threads spin for a while, so they would keep the cores from the envs' workers.
+    """
+    return not _has_large_images(model) and slots * _count_weights(model) < WORK_FOR_THREADS
+
+
 def wants_bfloat16(model: Model, engine: Engine, precision: str) -> bool:
     if precision != "auto" or not model.inputs.images:
         return precision == "bfloat16" and bool(model.inputs.images)

@@ -85,6 +85,9 @@ class Learner:
                 model, device, settings.engine, notify, rows=rows
             )
             self.threads = devices.choose_threads(model, engine, settings.threads, cores, rows)
+            slots = max(each.slots for each in built)
+            is_light = not findings.is_simulator and devices.acts_on_one_thread(model, slots)
+            self.acting_threads = 1 if is_light and settings.threads == "auto" else self.threads
             self.bfloat16 = devices.wants_bfloat16(model, engine, settings.network.precision)
             torch.set_num_threads(self.threads)
             if model.inputs.images and engine.kind == "eager":
@@ -143,6 +146,7 @@ class Learner:
         for policy in self.policies.values():
             policy.begin_rollout(self.step, self.expected_steps, self.generator)
         try:
+            torch.set_num_threads(self.acting_threads)
             self.finished = self._fill_rollouts(progress)
         except Exception as error:
             actions = (array for each in self.envs.policies.values() for array in each.actions)
@@ -152,6 +156,8 @@ class Learner:
                 ahead = self.ticks * self.envs.buffers.num_envs * self.findings.actions_per_tick
                 raise self._blame_env(error, self.step + ahead) from None
             raise
+        finally:
+            torch.set_num_threads(self.threads)
 
     def _fill_rollouts(self, progress: OnProgress) -> list[Collection[Episode]]:
         """Returns the episodes that ended, tick by tick."""

@@ -23,6 +23,7 @@ import gymnasium
 from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
+from rlctl import machine
 from rlctl.envs.backends.guard import Objection, Report, WorkersGuard
 from rlctl.envs.backends.sync import Job, SyncEnvs
 from rlctl.envs.buffers import BatchBuffers
@@ -38,6 +39,7 @@ SPAWN = multiprocessing.get_context("spawn")
 SPIN_SECONDS = 0.001
 # Giving way takes this long only if another process ran, which spinning would hold up.
 DISPLACED_SECONDS, REST_SECONDS = 0.0003, 0.1
+DISPLACEMENTS_BEFORE_REST = 3
 SECONDS_TO_CLOSE = 3
 # Not `time.sleep(0)`, which Linux rounds up to 50 µs.
 _give_way = getattr(os, "sched_yield", lambda: None)
@@ -53,9 +55,11 @@ class Pipe:
     A `multiprocessing.Pipe` builds a new selector for each poll, which costs more than a step.
     """
 
-    def __init__(self, end: socket.socket, spins: bool) -> None:
-        self.spin_seconds = SPIN_SECONDS if spins else 0
+    def __init__(self, end: socket.socket, spins: bool, *, moves: bool = False) -> None:
+        """The side that `moves` leaves a core that it finds itself sharing."""
+        self.spin_seconds, self.moves = SPIN_SECONDS if spins else 0, moves
         self.rests_until = 0.0
+        self.displacements = 0  # in a row
         self.end, self.reader, self.selector = end, end.makefile("rb"), selectors.DefaultSelector()
         self.selector.register(end, selectors.EVENT_READ)
 
@@ -81,7 +85,17 @@ class Pipe:
             _give_way()
             before, now = now, time.perf_counter()
             if now - before > DISPLACED_SECONDS:
-                self.rests_until = now + REST_SECONDS
+                self._displaced(now)
+                return
+        self.displacements = 0
+
+    def _displaced(self, now: float) -> None:
+        """Linux tends to wake one side on the other's core, where they would go on taking turns."""
+        self.displacements += 1
+        if self.moves:
+            machine.leave_core()
+        if self.displacements >= DISPLACEMENTS_BEFORE_REST:
+            self.rests_until, self.displacements = now + REST_SECONDS, 0
 
     def close(self) -> None:
         for resource in (self.selector, self.reader, self.end):
@@ -195,7 +209,7 @@ def _serve(
     threadpool_limits(1)
     gymnasium.registry.update(cloudpickle.loads(specs))
     buffers = BatchBuffers(spaces, num_envs, len(job.settings.all_streams), lambda _: allocation)
-    pipe = Pipe(end, spins)
+    pipe = Pipe(end, spins, moves=True)
     try:
         with running_env_code(job.settings):
             guard = WorkersGuard(job.settings, profile) if profile else None
