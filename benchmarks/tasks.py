@@ -116,6 +116,7 @@ SUITES = {
     "classic": CLASSIC,
     "discrete": DISCRETE,
     "held_out": HELD_OUT,
+    "sac": [varied(task.name, task.steps, task.reference / 2, "sac") for task in CONTROL[1:]],
     "ppo_cma": [
         varied("Hopper-v5", 1_000_000, 2000, "ppo_cma"),
         varied("HalfCheetah-v5", 1_000_000, 3000, "ppo_cma"),

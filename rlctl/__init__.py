@@ -1,4 +1,4 @@
-"""On-policy reinforcement learning, from the command line or from Python. See docs/python.md."""
+"""Reinforcement learning, from the command line or from Python. See docs/python.md."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -193,7 +193,7 @@ def export(
     best: bool = False,
     trust: bool = False,
 ) -> Export:
-    """Writes the policy as one ONNX or .pt2 file, and checks it. The result serves as its path."""
+    """Writes the policy as one ONNX, .pt2 or C file, and checks it. The result serves as a path."""
     with as_guest():
         return export_saved(Path(path), _path(output), format, sample, best, trust, policy)
 

@@ -77,7 +77,7 @@ def choose_threads(
 def acts_on_one_thread(model: Model, slots: int) -> bool:
     """Whether choosing actions for single envs is too little work to share out.
 
-    Idle threads spin for a while, so they would keep the cores from the envs' workers.
+    Unless `OMP_WAIT_POLICY` was set in time, idle threads spin, and keep the cores from workers.
     """
     return not _has_large_images(model) and slots * _count_weights(model) < WORK_FOR_THREADS
 

@@ -18,7 +18,7 @@ from rlctl.output import survive_lost_output
 MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
 app = typer.Typer(
-    help="Train, compare, evaluate and export on-policy RL agents. Start with: rlctl train",
+    help="Train, compare, evaluate and export RL agents. Start with: rlctl train",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -50,6 +50,7 @@ Trust = Annotated[
 class Format(StrEnum):
     onnx = "onnx"
     pt2 = "pt2"
+    c = "c"
 
 
 def _show_version(asked: bool) -> None:
@@ -192,6 +193,7 @@ def export(
     \b
     rlctl export runs/arm
     rlctl export runs/arm --best --output arm.pt2
+    rlctl export runs/arm --output arm.h
     """
     from rlctl.cli.export_command import show_export
 

@@ -18,7 +18,8 @@ def show_export(path: Path, output: Path | None, **options: Any) -> None:
     for side in ("input", "output"):
         for name, array in description[f"{side}s"].items():
             table.add_row(side, name, array["dtype"], f"[{', '.join(map(str, array['shape']))}]")
-    console().print(f"Wrote {exported.path}, and checked it. It holds {_contents(description)}.")
+    check = "and checked it" if exported.is_checked else "but found no C compiler to check it with"
+    console().print(f"Wrote {exported.path}, {check}. It holds {_contents(description)}.")
     if exported.replaced is not None:
         console().print(f"It replaced a file that held {_contents(exported.replaced)}.")
     console().print(table)

@@ -1,4 +1,4 @@
-"""Exports a policy to ONNX or torch.export, and keeps the file only if it agrees."""
+"""Exports a policy to ONNX, torch.export or C, and keeps the file only if it agrees."""
 
 import json
 import logging
@@ -8,14 +8,18 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
+from rlctl.deploy.c_header import DESCRIPTION, header, symbol_prefix
+from rlctl.deploy.c_runner import compiled, find_compiler
 from rlctl.deploy.export_check import Run, check_export, plausible_inputs
 from rlctl.deploy.exported import ExportedPolicy
+from rlctl.deploy.flat_policy import FlatPolicy
 from rlctl.deploy.outputs import check_writable
 from rlctl.deploy.saved import load_model
 from rlctl.envs.making import family_of
@@ -28,7 +32,9 @@ from rlctl.schema import checked
 from rlctl.storage.checkpoint import Checkpoint
 from rlctl.storage.files import replacing, writing
 
-FORMATS = {".onnx": "onnx", ".pt2": "pt2"}
+FORMATS = {".onnx": "onnx", ".pt2": "pt2", ".h": "c"}
+SUFFIXES = {kind: suffix for suffix, kind in FORMATS.items()}
+OPSET, IR_VERSION = 18, 8  # the oldest that torch writes, so that old runtimes open the files
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,7 @@ class Export:
     path: Path
     description: dict[str, Any]  # of its inputs, outputs and preprocessing, as stored in it
     replaced: dict[str, Any] | None  # that of the file that was there, or {} if it had none
+    is_checked: bool  # against the policy, which for C takes a compiler
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -55,13 +62,14 @@ def export_saved(
     """Does the work of `rlctl.export`."""
     kind = _format(output, kind)
     model, checkpoint = load_model(path, best, trusted, policy)
-    ending = f"-{policy}.{kind}" if len(checkpoint.policies) > 1 else f".{kind}"
+    ending = (f"-{policy}" if len(checkpoint.policies) > 1 else "") + SUFFIXES[kind]
     output = output or (
         path / f"policy{ending}" if path.is_dir() else path.with_name(path.stem + ending)
     )
     check_writable(output)
     replaced = _stored_description(output) if output.exists() else None
-    return Export(output, export(model, checkpoint, output, kind, sample), replaced)
+    description = export(model, checkpoint, output, kind, sample)
+    return Export(output, description, replaced, kind != "c" or find_compiler() is not None)
 
 
 def export(
@@ -71,6 +79,9 @@ def export(
     if kind == "onnx":
         for module in ("onnx", "onnxscript", "onnxruntime"):
             require(module, extra="onnx", purpose="Exporting to ONNX")
+    if kind == "c":
+        for module in ("onnx", "onnxscript", "emx_onnx_cgen"):
+            require(module, extra="c", purpose="Exporting to C")
     mode = checkpoint.mode_for(sample)
     policy = ExportedPolicy(model, samples=mode == "sample").eval()
     example = plausible_inputs(policy, 2, np.random.default_rng(0))  # 1 would be taken as fixed
@@ -85,15 +96,22 @@ def export(
         "preprocessing": _outside_steps(env),
     }
     with _quiet(), writing(file), replacing(file) as draft:
-        batch = torch.export.Dim("batch")
-        program = torch.export.export(
-            policy,
-            tuple(map(torch.from_numpy, example.values())),
-            dynamic_shapes=(tuple({0: batch} for _ in example),),
-        )
-        write = _write_onnx if kind == "onnx" else _write_pt2
-        check_export(policy, write(program, policy, draft, json.dumps(description)))
+        if kind == "c":
+            _write_c(policy, draft, symbol_prefix(file.stem), description)
+        else:
+            write = _write_onnx if kind == "onnx" else _write_pt2
+            program = _for_any_batch(policy, example)
+            check_export(policy, write(program, policy, draft, json.dumps(description)))
     return description
+
+
+def _for_any_batch(policy: ExportedPolicy, example: Mapping[str, Array]) -> Any:
+    batch = torch.export.Dim("batch")
+    return torch.export.export(
+        policy,
+        tuple(map(torch.from_numpy, example.values())),
+        dynamic_shapes=(tuple({0: batch} for _ in example),),
+    )
 
 
 def _stored_description(file: Path) -> dict[str, Any]:
@@ -103,6 +121,9 @@ def _stored_description(file: Path) -> dict[str, Any]:
             with zipfile.ZipFile(file) as archive:
                 (name,) = (name for name in archive.namelist() if name.endswith("/rlctl.json"))
                 return dict(json.loads(archive.read(name)))
+        for line in file.read_bytes().splitlines():
+            if line.startswith(DESCRIPTION.encode()):
+                return dict(json.loads(line[len(DESCRIPTION) :]))
         import onnx
 
         metadata = {each.key: each.value for each in onnx.load(file, "protobuf").metadata_props}
@@ -110,15 +131,37 @@ def _stored_description(file: Path) -> dict[str, Any]:
     return {}
 
 
+def _as_onnx(program: Any, module: ExportedPolicy | FlatPolicy) -> Any:
+    converted: Any = torch.onnx.export(
+        program,
+        input_names=module.input_names,
+        output_names=module.output_names,
+        opset_version=OPSET,
+        dynamo=True,
+        verbose=False,
+    )
+    converted.model.ir_version = IR_VERSION
+    for node in converted.model.graph:
+        node.metadata_props.clear()  # stack traces, with this machine's paths
+    return converted
+
+
+def _write_c(policy: ExportedPolicy, file: Path, name: str, description: Mapping[str, Any]) -> None:
+    flat = FlatPolicy(policy).eval()
+    graph = _as_onnx(torch.export.export(flat, flat.example()), flat).model_proto
+    file.write_text(header(graph, flat, name, description))
+    if compiler := find_compiler():
+        with TemporaryDirectory() as scratch:
+            run = compiled(compiler, file, name, flat, Path(scratch))
+            check_export(policy, run, takes_floats=True)
+
+
 def _write_onnx(program: Any, policy: ExportedPolicy, file: Path, metadata: str) -> Run:
     import onnxruntime
 
-    names = {"input_names": policy.input_names, "output_names": policy.output_names}
-    converted: Any = torch.onnx.export(program, dynamo=True, verbose=False, **names)  # type: ignore[arg-type]
+    converted = _as_onnx(program, policy)
     converted.rename_axes({converted.model.graph.inputs[0].shape[0]: "batch"})
     converted.model.metadata_props["rlctl"] = metadata
-    for node in converted.model.graph:
-        node.metadata_props.clear()  # stack traces, with this machine's paths
     converted.save(file, external_data=False)
     session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])
     outputs = policy.output_names
@@ -180,16 +223,16 @@ def _quiet() -> Iterator[None]:
 def _format(output: Path | None, kind: str | None) -> str:
     """The format to write. A name that promises another is refused."""
     if kind not in (None, *FORMATS.values()):
-        raise UsageError(f"There is no format {kind}. Choose onnx or pt2.")
+        raise UsageError(f"There is no format {kind}. Choose onnx, pt2 or c.")
     suffix = output.suffix.lower() if output else ""
     named = FORMATS.get(suffix)
     if suffix == ".ckpt" or (named and kind and named != kind):
         raise UsageError(
-            f"--output {output} does not suit this format: name a .{kind or 'onnx'} file."
+            f"--output {output} does not suit this format: name a {SUFFIXES[kind or 'onnx']} file."
         )
     if suffix and not (named or kind):
         raise UsageError(
-            f"--output {output}: rlctl does not write {suffix} files. Name a .onnx or a .pt2 file, "
-            "or say with --format which of those this is to be."
+            f"--output {output}: rlctl does not write {suffix} files. Name a .onnx, .pt2 or .h "
+            "file, or say with --format which of those this is to be."
         )
     return kind or named or "onnx"

@@ -22,10 +22,13 @@ SLACK = 1e-4
 SAMPLED_BATCH, STANDARD_ERRORS = 512, 7  # chance alone would not stray so far
 
 
-def check_export(policy: ExportedPolicy, exported: Run) -> None:
+def check_export(policy: ExportedPolicy, exported: Run, *, takes_floats: bool = False) -> None:
+    """If the file `takes_floats`, both sides get only what a float32 can hold."""
     generator = np.random.default_rng(0)
     for size in (*CHECKED_BATCHES, SAMPLED_BATCH) if policy.samples else CHECKED_BATCHES:
         inputs = plausible_inputs(policy, size, generator)
+        if takes_floats:
+            inputs = {name: x.astype(np.float32).astype(x.dtype) for name, x in inputs.items()}
         if wrong := list(_wrong_outputs(policy, inputs, exported(inputs))):
             raise RlctlError(
                 f"The exported {wrong[0]} differs from the policy's, so no file was kept."

@@ -9,6 +9,10 @@ from rlctl.nets.distributions import Distribution, Noise
 from rlctl.nets.model import Model
 
 
+def gumbel(uniform: Tensor) -> Tensor:
+    return -(-uniform.log()).log()
+
+
 class ExportedPolicy(nn.Module):
     """The model's action path, with flat inputs and outputs in the spaces' own dtypes."""
 
@@ -36,7 +40,7 @@ class ExportedPolicy(nn.Module):
         spaces = self.model.spaces
         # Some runtimes draw exactly 1, whose infinite Gumbel value would outweigh a mask.
         uniform = torch.rand(batch, sum(spaces.branches)).clamp(1e-7, 1 - 1e-7)
-        return Noise(torch.randn(batch, spaces.continuous_size), -(-uniform.log()).log())
+        return Noise(torch.randn(batch, spaces.continuous_size), gumbel(uniform))
 
     def distribution(self, *inputs: Tensor) -> tuple[Distribution, Tensor | None]:
         named = dict(zip(self.input_names, inputs, strict=True))

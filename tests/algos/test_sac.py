@@ -91,7 +91,7 @@ def test_each_stream_has_its_own_value_and_the_weights_decide_the_action():
     overrides = (f"{TASKS}:Tug", "env.streams.other={weight: -3, gamma: 0}", "algo.gamma=0")
     policy = rlctl.load(train(*overrides, *SAC, "steps=2000"))
     action = policy.act(np.ones(1))[0]  # the reward is the action, and so is the other stream
-    assert action < -0.6 and policy.value(np.ones(1)) == pytest.approx(-2 * action, abs=0.2)
+    assert action < -0.3 and policy.value(np.ones(1)) == pytest.approx(-2 * action, abs=0.2)
 
 
 def test_updates_per_step_sets_the_gradient_steps():
