@@ -12,7 +12,7 @@ value_weight: 0.5 # the weight of the value loss
 entropy: auto # the weight of the entropy bonus; auto is 0.01, and less for an action of over 6 continuous components
 reference_pull: auto # the weight of the KL from a slow average of the policy; auto is 0.3 in a competitive game or with demos, and else 0
 reference_rate: 0.01 # how far that average moves toward the policy in an iteration
-uniform_pull: auto # the weight of the KL from uniform play to the policy, for discrete actions; auto is 0.1 in a board or card game, and else 0
+uniform_pull: auto # the weight of the KL from uniform play to the policy, for discrete actions; auto is 0.3 in a board or card game, 0.1 if that hides information, and else 0
 variance: global # Gaussian actions have one learned sd, or with network one that depends on the observation
 start_sd: auto # the first sd, with the action's bounds scaled to -1 and 1; auto is 0.8 / sqrt(components), and at least 0.5
 min_sd: 0.4 # the least geometric mean of the global sd; start_sd caps it, and it wins over max_sd

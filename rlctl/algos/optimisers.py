@@ -38,6 +38,7 @@ class Optimiser(ABC):
                     min(1, lr_width / fan_ins[parameter]) ** 0.5
                 )
         self.state, self.lr_factor = self.first_state(), self.weights.new_ones(())
+        self.weight_decay = 0.0  # apart from the gradient, as in AdamW
 
     def named_state(self, network: str, names: Mapping[Tensor, str]) -> dict[str, Tensor]:
         """Views of the state: each average by its parameter's name, and the rest by `network`."""
@@ -63,6 +64,8 @@ class Optimiser(ABC):
             norm = (self.gradient * self.gradient).sum().sqrt()
             self.gradient.mul_((self.max_norm / (norm + 1e-6)).clamp(max=1))
         direction, factor = self.direction()
+        if self.weight_decay:
+            self.weights.mul_(1 - lr * self.lr_factor * self.weight_decay)
         self.weights.addcmul_(
             direction.mul_(self.rate_scale), lr * self.lr_factor * factor, value=-1
         )

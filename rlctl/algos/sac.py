@@ -21,14 +21,18 @@ from rlctl.nets.actions import is_bounded
 from rlctl.nets.distributions import SquashedGaussian
 from rlctl.nets.inputs import Features
 from rlctl.nets.model import Model
-from rlctl.nets.settings import Heads, NetworkSettings
-from rlctl.schema import Count, Finite, Fraction, Positive, Whole
+from rlctl.nets.settings import Heads, NetworkSettings, Reading
+from rlctl.schema import Count, Finite, Fraction, NonNegative, Positive, Whole
 
 USUAL_UPDATES_PER_STEP = 0.5
 START_TEMPERATURE = 0.1  # in units of the typical reward
 TEMPERATURE_RATE = 0.003
 LOG_TEMPERATURE_RANGE = (-20.0, 5.0)
 CRITIC_STEPS_PER_ACTOR_STEP = 2
+HUBER = 0.05  # in standard deviations of the values
+INPUT_LIMIT = (
+    5  # in standard deviations, so that a spike such as a contact force does not swamp all
+)
 
 
 class SacSettings(AlgoSettings, frozen=True):
@@ -45,7 +49,8 @@ class SacSettings(AlgoSettings, frozen=True):
     pessimism: Fraction
     target_rate: Annotated[float, Meta(gt=0, le=1)]
     target_entropy: Finite
-    huber: Positive
+    actor_rate: Positive
+    weight_decay: NonNegative
     start_sd: Positive | Literal["auto"]
 
     @property
@@ -82,6 +87,13 @@ def quantile_loss(quantiles: Tensor, targets: Tensor, huber: float) -> Tensor:
     return (weights * held * (errors - held / 2)).mean()
 
 
+def _limited(reading: Reading) -> Reading:
+    scaling = reading.scaling
+    if reading.encoder != "mlp" or scaling is None or scaling.fixed_factor:
+        return reading
+    return replace(reading, scaling=replace(scaling, limit=INPUT_LIMIT))
+
+
 class Sac(Algorithm[SacSettings]):
     Settings = SacSettings
     reports = ("policy_loss", "value_loss", "value", "entropy", "temperature")
@@ -93,7 +105,10 @@ class Sac(Algorithm[SacSettings]):
     ) -> Heads:
         if obstacle := cls.obstacle(spaces, network):
             raise UsageError(f"algo=sac {obstacle}. Use algo=ppo.")
-        return replace(plain, shared=False, variance="network", quantiles=settings.quantiles)
+        inputs = {key: _limited(reading) for key, reading in plain.inputs.items()}
+        return replace(
+            plain, shared=False, variance="network", quantiles=settings.quantiles, inputs=inputs
+        )
 
     @staticmethod
     def obstacle(spaces: Spaces, network: NetworkSettings) -> str | None:
@@ -115,6 +130,9 @@ class Sac(Algorithm[SacSettings]):
         device, self.components = engine.device, model.spaces.continuous_size
         self.replay = Replay(model.spaces, rollout, int(settings.replay_size))
         self.target = SlowCopy(model, "target", [model.actor, model.policy_head, model.popart])
+        self.optimisers["actor"].rate_scale.mul_(settings.actor_rate)
+        for optimiser in self.optimisers.values():
+            optimiser.weight_decay = settings.weight_decay
         self.log_temperature = torch.tensor(math.log(START_TEMPERATURE), device=device)
         self.reward_moments = torch.zeros(2, dtype=torch.float64, device=device)  # Σ 1 and Σ r²
         # The minibatch that the next step is to take, and the noise for its actions.
@@ -178,8 +196,7 @@ class Sac(Algorithm[SacSettings]):
             standard = model.popart.to_standard(targets.mT).mT
 
         first, second = model.action_returns(model.inputs(batch.observations), batch.actions)
-        huber = self.settings.huber
-        loss = quantile_loss(first, standard, huber) + quantile_loss(second, standard, huber)
+        loss = quantile_loss(first, standard, HUBER) + quantile_loss(second, standard, HUBER)
         self.minimise(loss, "critic")
         self.target.follow(self.settings.target_rate)
         self.meter.add(value_loss=loss, value=(means * weights).sum(1).mean())

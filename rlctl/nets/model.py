@@ -66,9 +66,7 @@ class Model(nn.Module):
         self.value_head = None if has_twins else Dense(width, values, gain=0)
         self.twin_q = None
         if has_twins:
-            self.twin_q = TwinQ(
-                width + components, critic_hidden, for_critic.activation, streams, heads.quantiles
-            )
+            self.twin_q = TwinQ(width, components, critic_hidden, for_critic.activation, heads)
         self.popart = PopArt(streams, settings.normalise_values)
         self.register_buffer("gammas", torch.zeros(streams))
         self.log_sd = nn.Parameter(torch.zeros(components if heads.variance == "global" else 0))

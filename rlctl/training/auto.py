@@ -84,7 +84,8 @@ def resolve_for_policy(
         choose("algo.minibatch", algo.minibatch, rules.minibatch(slots, int(algo.horizon)))
         choose("algo.epochs", algo.epochs, rules.epochs(slots))
         choose("algo.entropy", algo.entropy, rules.entropy(continuous_size))
-        choose("algo.uniform_pull", algo.uniform_pull, 0)
+        pull = rules.uniform_pull(is_game, findings.hides_information)
+        choose("algo.uniform_pull", algo.uniform_pull, pull)
         pull = rules.REFERENCE_PULL if settings.env.competitive is True or settings.demos else 0
         choose("algo.reference_pull", algo.reference_pull, pull)
         start_sd = SD if settings.demos else rules.start_sd(continuous_size, algo.max_sd)

@@ -60,9 +60,12 @@ class Evidence(msgspec.Struct, forbid_unknown_fields=True):
 class Diagnosis:
     """A fault is looked for until it is reported or ruled out, so a healthy run pays little."""
 
-    def __init__(self, model: Model, rollout: Rollout, episodes: EpisodeWindow) -> None:
+    def __init__(
+        self, model: Model, rollout: Rollout, episodes: EpisodeWindow, policies: int
+    ) -> None:
         self.model, self.rollout, self.episodes = model, rollout, episodes
-        self.evidence = Evidence()
+        # One policy of several may only have to pass on a goal, which stays for the episode.
+        self.evidence = Evidence(ruled_out={"observations"} if policies > 1 else set())
 
     def of_rollout(self, step: int, total: int) -> Iterator[str]:
         """What the experience shows, before any bonus is added to its rewards."""

@@ -47,7 +47,7 @@ class PolicyLearner:
         self.spaces = self.model.spaces
         self.updates = 0  # the iterations in which it has acted
         self.episodes = EpisodeWindow()
-        self.diagnosis = Diagnosis(self.model, rollout, self.episodes)
+        self.diagnosis = Diagnosis(self.model, rollout, self.episodes, len(envs.policies))
         self.prefix = f"The policy {self.spaces.policy}: " if len(envs.policies) > 1 else ""
         self.reward_limiter = RewardLimiter(len(settings.env.all_streams))
         self.has_limited_rewards = False

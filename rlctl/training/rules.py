@@ -57,7 +57,7 @@ EPOCHS = 10, 3
 MINIBATCHES = 16, 32  # in an epoch
 REFERENCE_PULL = 0.3
 # What takes the place of the other rules for PPO in a board or card game.
-FOR_GAMES = {"algo.uniform_pull": 0.1, "algo.lr": 2e-3, "algo.gae_lambda": 0.7, "algo.epochs": 2}
+FOR_GAMES = {"algo.lr": 2e-3, "algo.gae_lambda": 0.7, "algo.epochs": 2}
 GAME_BUDGET, GAME_LAYERS = 500_000, [128, 128]
 CRITIC_ALONE, EASING_IN = 20_000, 100_000  # steps, after imitation
 UPDATES_PER_ITERATION, REPLAY_HORIZONS = 64, (4, 64)  # of SAC; the least and the most
@@ -73,6 +73,13 @@ def breadth(continuous_size: int) -> float:
 def is_board_or_card_game(spaces: Spaces, env: EnvSettings) -> bool:
     """Whether it is competitive, and played in turns with discrete actions."""
     return env.competitive is True and spaces.takes_turns and not spaces.continuous_size
+
+
+def uniform_pull(is_game: bool, hides_information: bool) -> float:
+    """It blurs the mixed play that a hidden hand needs, but does no harm to a greedy choice."""
+    if not is_game:
+        return 0
+    return 0.1 if hides_information else 0.3
 
 
 def budget(slots: int, is_game: bool) -> int:

@@ -61,7 +61,8 @@ def test_a_board_game_gets_convolutions_agrees_with_eager_torch_and_resumes_exac
 @pytest.mark.parametrize(
     ("overrides", "pulls", "epochs"),
     [
-        (game("Nim"), (0.3, 0.1), 2),
+        (game("Nim"), (0.3, 0.3), 2),
+        (("env=shimmy:OpenSpielCompatibilityV0", "env.kwargs.game_name=kuhn_poker"), (0.3, 0.1), 2),
         (game("Payments", kind="zero-sum"), (0.3, 0), 10),
         ((), (0, 0), 10),
     ],
