@@ -73,8 +73,8 @@ algo:
   horizon: auto
   lr: auto # the learning rate at the start; auto is 1e-3, or 2e-3 for PPO in a board or card game
   lr_width: 64 # a layer with more inputs has its rate scaled by sqrt(this / inputs); null for one rate
-  # The discount. auto is 0.99, 0.993 with continuous actions, and 0.995 for the actor-critic. From 7
-  # components it falls, to 0.987 at 16. Under a shorter time limit it is 1 - 1/limit, down to 0.9.
+  # The discount. auto is 0.99, 0.993 with continuous actions, and 0.995 for the actor-critic and SAC. From 7
+  # components it falls, to 0.987 at 16 or SAC's 0.99. Under a shorter time limit it is 1 - 1/limit, down to 0.9.
   gamma: auto
   gae_lambda: auto # GAE's λ: 0 gives one-step advantages, and 1 Monte-Carlo ones; auto is 0.9, or 0.7 for PPO in such a game
   max_gradient_norm: 0.5 # for each network; null for no clipping

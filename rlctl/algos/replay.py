@@ -157,7 +157,7 @@ class Replay:
 
     def read(self, first: int, end: int) -> dict[str, Array]:
         """The rows that were added from number `first` to before `end`."""
-        rows = np.arange(first, end) % self.size
+        rows = torch.arange(first, end) % self.size
         return {name: column[rows].cpu().numpy() for name, column in self.columns.items()}
 
     def write(self, first: int, arrays: dict[str, Array]) -> None:

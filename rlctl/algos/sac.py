@@ -38,15 +38,15 @@ INPUT_LIMIT = (
 class SacSettings(AlgoSettings, frozen=True):
     scheduled: ClassVar = (*AlgoSettings.scheduled, "target_entropy")
     fixed: ClassVar = (*AlgoSettings.fixed, "replay_size", "quantiles", "start_sd")
-    largest_gammas: ClassVar = (0.99, 0.99)
+    largest_gammas: ClassVar = (0.995, 0.995)
 
     updates_per_step: Annotated[float, Meta(gt=0, le=100)]
     minibatch: Count
     replay_size: Count | Literal["auto"]
     warm_up: Whole
-    return_steps: Count
+    return_steps: Count | Literal["auto"]
     quantiles: Annotated[int, Meta(ge=1, le=256)]
-    pessimism: Fraction
+    pessimism: Fraction | Literal["auto"]
     target_rate: Annotated[float, Meta(gt=0, le=1)]
     target_entropy: Finite
     actor_rate: Positive
@@ -58,7 +58,7 @@ class SacSettings(AlgoSettings, frozen=True):
         return self.updates_per_step / USUAL_UPDATES_PER_STEP
 
 
-def cautious(first: Tensor, second: Tensor, weights: Tensor, pessimism: float) -> Tensor:
+def cautious(first: Tensor, second: Tensor, weights: Tensor, pessimism: Tensor) -> Tensor:
     """The two critics' mean, moved that share of the way to the one that expects less.
 
     Each is [rows, streams, quantiles], as is the result, and `weights` is [streams].
@@ -135,6 +135,7 @@ class Sac(Algorithm[SacSettings]):
             optimiser.weight_decay = settings.weight_decay
         self.log_temperature = torch.tensor(math.log(START_TEMPERATURE), device=device)
         self.reward_moments = torch.zeros(2, dtype=torch.float64, device=device)  # Σ 1 and Σ r²
+        self.has_terminations = torch.zeros((), device=device)  # 1 once an episode has had one
         # The minibatch that the next step is to take, and the noise for its actions.
         self.rows = torch.zeros(settings.minibatch, dtype=torch.int64, device=device)
         self.noise = torch.zeros(2, settings.minibatch, self.components, device=device)
@@ -151,8 +152,11 @@ class Sac(Algorithm[SacSettings]):
         self._store(demonstrations)
 
     def tensors(self) -> dict[str, Tensor]:
-        own = {"log_temperature": self.log_temperature, "reward_moments": self.reward_moments}
-        return own | self.target.tensors()
+        return self.target.tensors() | {
+            "log_temperature": self.log_temperature,
+            "reward_moments": self.reward_moments,
+            "has_terminations": self.has_terminations,
+        }
 
     def update(self, generator: np.random.Generator) -> None:
         """Stores the rollout, and takes `updates_per_step` gradient steps for each transition."""
@@ -171,10 +175,12 @@ class Sac(Algorithm[SacSettings]):
 
     def _store(self, rollout: Rollout) -> int:
         """Returns how many transitions it held."""
-        self.replay.add(rollout, self.model.gammas, self.settings.return_steps)
+        self.replay.add(rollout, self.model.gammas, int(self.settings.return_steps))
         rewards = (rollout.reward[1:] @ self.stream_weights)[rollout.valid[:-1]].double()
         self.reward_moments[0] += len(rewards)
         self.reward_moments[1] += rewards.square().sum()
+        if rollout.terminated.any():
+            self.has_terminations.fill_(1)
         return len(rewards)
 
     def _critic_step(self) -> None:
@@ -228,7 +234,13 @@ class Sac(Algorithm[SacSettings]):
         first, second = critic.action_returns(features, action)
         popart = self.model.popart
         weights = self.stream_weights * popart.sd
-        return popart.to_raw(cautious(first, second, weights, self.settings.pessimism).mT).mT
+        return popart.to_raw(cautious(first, second, weights, self._pessimism()).mT).mT
+
+    def _pessimism(self) -> Tensor:
+        """Caution keeps a policy from falling. Where nothing ends, it only hides rare rewards."""
+        if self.settings.pessimism == "auto":
+            return self.has_terminations
+        return torch.full_like(self.has_terminations, self.settings.pessimism)
 
     def _temperature(self) -> Tensor:
         """α, in raw reward for a nat."""

@@ -118,7 +118,7 @@ class Image(Scaled):
                 f"{self.encoder} encoder. Use network=auto{alone} or network=resnet, or if that "
                 "size looks wrong, set network.layout."
             ) from None
-        return encoder.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+        return encoder.to(memory_format=torch.channels_last)
 
     def samples(self, entry: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
         return self.flat(entry[::IMAGE_STRIDE]), valid[::IMAGE_STRIDE]

@@ -14,7 +14,8 @@ from rlctl.training.episodes import WINDOW, EpisodeWindow
 
 LEAST_STEPS, MOST_STEPS = 10_000, 2_000_000  # before a lack is reported; else at half of the run
 STILL_STEPS = 2000  # in which no observation changes
-LARGE_KL, MOSTLY_CLIPPED = 0.5, 0.3
+LARGE_KL, OFTEN_CLIPPED, MOSTLY_CLIPPED = 0.5, 0.3, 0.75
+LARGE_UPDATES = 3
 LEAST_EXPLAINED = 0.05
 STEPS_BETWEEN_LOOKS, STUCK_SHARE, STUCK_LOOKS = 2000, 0.98, 5
 
@@ -51,6 +52,7 @@ class Evidence(msgspec.Struct, forbid_unknown_fields=True):
     ruled_out: set[str] = set()  # the faults, by their keys in `MESSAGES`
     reported: set[str] = set()
     still_steps: int = 0
+    large_updates: int = 0
     explained: float = 0.0  # a moving mean
     first_return: float | None = None
     stuck_looks: int = 0
@@ -120,10 +122,12 @@ class Diagnosis:
             yield self._report("bounds", count=count, size=size)
 
     def _check_update(self, figures: Row) -> Iterator[str]:
-        """A few unlikely actions can make the KL large, so many ratios must have strayed too."""
-        kl = figures.get("kl", 0)
-        if kl > LARGE_KL and figures.get("clip_fraction", 0) > MOSTLY_CLIPPED:
-            yield self._report("updates", kl=kl)
+        """A few unlikely actions can make one KL large, so it must recur or take most ratios."""
+        kl, clipped = figures.get("kl", 0), figures.get("clip_fraction", 0)
+        if kl > LARGE_KL and clipped > OFTEN_CLIPPED:
+            self.evidence.large_updates += 1
+            if clipped > MOSTLY_CLIPPED or self.evidence.large_updates >= LARGE_UPDATES:
+                yield self._report("updates", kl=kl)
 
     def _check_critic(self, explained: float, step: int, total: int) -> Iterator[str]:
         """Where all states are worth the same there is nothing to explain, but returns rise."""

@@ -61,6 +61,7 @@ FOR_GAMES = {"algo.lr": 2e-3, "algo.gae_lambda": 0.7, "algo.epochs": 2}
 GAME_BUDGET, GAME_LAYERS = 500_000, [128, 128]
 CRITIC_ALONE, EASING_IN = 20_000, 100_000  # steps, after imitation
 UPDATES_PER_ITERATION, REPLAY_HORIZONS = 64, (4, 64)  # of SAC; the least and the most
+RETURN_STEPS = 5
 SAC_START_SD = 0.8  # before the tanh, which makes the first actions about uniform
 REPLAY_STEPS, REPLAY_BYTES = 1_000_000, 2**31
 
@@ -100,6 +101,12 @@ def replay_horizon(slots: int, updates_per_step: float) -> int:
     """SAC's steps of each slot between its updates. A multi-step return needs a few of them."""
     least, most = REPLAY_HORIZONS
     return min(most, max(least, round(UPDATES_PER_ITERATION / (slots * updates_per_step))))
+
+
+def replay_lookahead(algo: AlgoSettings, continuous_size: int) -> tuple[float, int]:
+    """SAC's discount and return steps. A broad action halves both, as old returns then mislead."""
+    shortening = min(2, breadth(continuous_size) ** 2)
+    return algo.largest_gammas[1] ** shortening, math.ceil(RETURN_STEPS / shortening)
 
 
 def replay_size(row_bytes: int, least: int) -> int:

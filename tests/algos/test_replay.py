@@ -38,6 +38,7 @@ def transitions(replay, gamma):
 def test_transitions_span_steps_up_to_an_end_however_the_env_resets(env, terminates):
     overrides = (f"{TASKS}:{env}", f"env.kwargs.terminates={terminates}", "env.stagger=false")
     overrides += ("algo.gamma=0.5", "algo.replay_size=150", "algo.warm_up=150", "algo.horizon=7")
+    overrides += ("algo.return_steps=3",)
     with closing(make_learner(*SMALL, *overrides, "algo.updates_per_step=1e-9")) as learner:
         for _ in range(20):  # which goes round the ring twice
             learner.collect()

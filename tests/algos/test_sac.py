@@ -36,9 +36,22 @@ def test_caution_leans_toward_the_critic_that_expects_less_in_all(pessimism, exp
     # The second is higher in both streams, and so also in their sum at the weights 2 and -1.
     first, second = torch.tensor([[[1.0], [4.0]]]), torch.tensor([[[3.0], [6.0]]])
     for pair in [(first, second), (second, first)]:
-        result = cautious(*pair, torch.tensor([2.0, -1.0]), pessimism)
+        result = cautious(*pair, torch.tensor([2.0, -1.0]), torch.tensor(pessimism))
         assert result.flatten().tolist() == expected
-    assert cautious(first, second, torch.tensor([1.0, -2.0]), 1).flatten().tolist() == [3, 6]
+    flipped = cautious(first, second, torch.tensor([1.0, -2.0]), torch.tensor(1))
+    assert flipped.flatten().tolist() == [3, 6]
+
+
+@pytest.mark.parametrize(
+    ("override", "expected"),
+    [("env.max_steps=2", 0), ("env.kwargs.length=2", 1), ("algo.pessimism=0.25", 0.25)],
+)
+def test_caution_is_for_envs_whose_episodes_can_terminate(override, expected):
+    overrides = (f"{TASKS}:Constant", "env.kwargs.reals=1", *SAC, "engine=eager", override)
+    with closing(make_learner(*overrides)) as learner:
+        learner.collect()
+        learner.learn()
+        assert only_policy(learner).algorithm._pessimism() == expected
 
 
 def test_the_squashed_gaussian_is_torchs():
@@ -56,7 +69,8 @@ def test_the_squashed_gaussian_is_torchs():
 def test_the_first_steps_of_the_critic_and_the_actor_by_hand():
     """A new critic says 0, so only the rewards of 1 and the entropy are left."""
     overrides = (f"{TASKS}:Constant", "env.kwargs.reals=1", *SAC, "algo.gamma=0.5")
-    overrides += ("algo.warm_up=1000", "algo.start_sd=0.5", "network.normalise_values=false")
+    overrides += ("algo.warm_up=1000", "algo.return_steps=3", "algo.start_sd=0.5")
+    overrides += ("network.normalise_values=false",)
     with closing(make_learner(*overrides, "algo.lr=0", "algo.target_entropy=-1")) as learner:
         learner.collect()
         learner.learn()
@@ -89,9 +103,9 @@ def test_values_go_on_past_a_time_limit_but_not_past_an_end(limit, value):
 
 def test_each_stream_has_its_own_value_and_the_weights_decide_the_action():
     overrides = (f"{TASKS}:Tug", "env.streams.other={weight: -3, gamma: 0}", "algo.gamma=0")
-    policy = rlctl.load(train(*overrides, *SAC, "steps=2000"))
+    policy = rlctl.load(train(*overrides, *SAC, "network.spread_units=true", "steps=2000"))
     action = policy.act(np.ones(1))[0]  # the reward is the action, and so is the other stream
-    assert action < -0.3 and policy.value(np.ones(1)) == pytest.approx(-2 * action, abs=0.2)
+    assert action < -0.6 and policy.value(np.ones(1)) == pytest.approx(-2 * action, abs=0.2)
 
 
 def test_updates_per_step_sets_the_gradient_steps():
@@ -156,3 +170,11 @@ def test_ppo_suggests_it_once_on_a_slow_env_that_it_suits(overrides, slow_step, 
     notices = Notices()
     train(*overrides, "steps=200", "algo.horizon=4", "engine=eager", display=notices)
     assert sum("algo=sac" in message for message in notices.messages) == times
+
+
+@pytest.mark.parametrize(("components", "expected"), [(6, (0.995, 5)), (20, (0.990025, 3))])
+def test_a_broad_action_looks_less_far_ahead(components, expected):
+    overrides = (f"{TASKS}:Constant", f"env.kwargs.reals={components}", *SAC, "engine=eager")
+    with closing(make_learner(*overrides)) as learner:
+        settings = only_policy(learner).algorithm.settings
+    assert (settings.gamma, settings.return_steps) == pytest.approx(expected)

@@ -28,6 +28,7 @@ from tests.support import (
 EVERYTHING = f"env={TESTS}/algos/tasks.py:Everything"
 SMALL = ("steps=500", "env.num_envs=4", "algo.horizon=24")
 FEW_STEPS = ("algo.epochs=2", "algo.minibatch=40")  # too few epochs for a second estimate
+FEW_UPDATES = "algo.updates_per_step=0.1"  # over hundreds, a ReLU at its kink would part the runs
 CASES = {
     "ppo at its defaults": ("env=CartPole-v1",),
     "continuous ppo at its defaults": ("env=Pendulum-v1",),
@@ -49,7 +50,7 @@ CASES = {
     ),
     "ppo_cma": ("algo=ppo_cma", "env=Pendulum-v1", *FEW_STEPS, "algo.history=2"),
     "actor_critic": ("algo=actor_critic", "env=CartPole-v1", "algo.lr=0.01"),
-    "sac": ("algo=sac", "env=Pendulum-v1", "algo.warm_up=50", "algo.replay_size=300"),
+    "sac": ("algo=sac", "env=Pendulum-v1", "algo.warm_up=50", "algo.replay_size=300", FEW_UPDATES),
     "sac with a camera and streams": (
         *("algo=sac", EVERYTHING, "env.kwargs={camera: 24, smooth: true}", "algo.warm_up=50"),
         *("env.streams.bonus={weight: 0.3, gamma: 0.5}", "algo.minibatch=16", "algo.lr=1e-4"),
@@ -98,7 +99,9 @@ def test_the_default_cases_estimate_advantages_more_than_once():
         assert only_policy(learner).algorithm.estimates > 1
 
 
-@pytest.mark.parametrize("case", ["continuous ppo at its defaults", "ppo_cma", "actor_critic"])
+@pytest.mark.parametrize(
+    "case", ["continuous ppo at its defaults", "ppo_cma", "actor_critic", "sac"]
+)
 def test_checks_raise_no_alarm_and_change_no_bit(case):
     notices, overrides = Notices(), (*CASES[case], *SMALL, "steps=250", "eval.every=250")
     checked = train(*overrides, "eval.episodes=1", "engine=check", display=notices)

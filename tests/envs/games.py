@@ -186,6 +186,15 @@ class Opposites(Crowd):
         return [-moves[0], 10 * moves[1], -moves[2]]
 
 
+class Briefed(Opposites):
+    """What an agent sees stays the same all through an episode."""
+
+    def look(self):
+        if self.time == 0:
+            self.briefing = super().look()
+        return self.briefing
+
+
 class Payments(Crowd):
     """Two agents, whose rewards are related as `kind` says."""
 

@@ -1,9 +1,12 @@
 """Each fault has an env that raises it once, and a healthy run raises none."""
 
+from contextlib import closing
+
 import pytest
 
 from rlctl.training.diagnosis import MESSAGES
-from tests.support import TESTS, Notices, resume, train
+from tests.envs.shortcuts import game
+from tests.support import TESTS, Notices, make_learner, only_policy, resume, train
 from tests.training.tiny import stopped
 
 FAULTY = (f"env={TESTS}/training/jobs.py:Faulty", "steps=30000")
@@ -36,3 +39,17 @@ def test_a_task_in_which_all_states_are_worth_the_same_is_healthy():
 def test_a_resumed_run_does_not_repeat_a_diagnosis():
     run = stopped(*FAULTY, "env.kwargs.fault=observations", "steps=12000", after=3)
     assert diagnosed(run=run) == []
+
+
+def test_one_spike_of_the_kl_is_no_fault_but_three_are():
+    with closing(make_learner("engine=eager")) as learner:
+        diagnosis, spike = only_policy(learner).diagnosis, {"kl": 0.9, "clip_fraction": 0.5}
+        assert [len(list(diagnosis.of_update(spike, 0, 1))) for _ in range(4)] == [0, 0, 1, 0]
+
+
+def test_a_policy_that_only_passes_on_a_goal_is_not_told_that_it_sees_no_change():
+    overrides = ("algo.epochs=1", "steps=16000")
+    assert "observations" not in diagnosed(*game("Briefed"), *overrides)
+    assert "observations" in diagnosed(
+        *game("Briefed", unlike=False, names="[a0,a1,a2]"), *overrides
+    )
