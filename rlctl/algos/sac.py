@@ -30,9 +30,7 @@ TEMPERATURE_RATE = 0.003
 LOG_TEMPERATURE_RANGE = (-20.0, 5.0)
 CRITIC_STEPS_PER_ACTOR_STEP = 2
 HUBER = 0.05  # in standard deviations of the values
-INPUT_LIMIT = (
-    5  # in standard deviations, so that a spike such as a contact force does not swamp all
-)
+INPUT_LIMIT = 5  # in standard deviations; a spike such as a contact force would swamp the rest
 
 
 class SacSettings(AlgoSettings, frozen=True):

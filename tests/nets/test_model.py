@@ -90,14 +90,14 @@ def test_the_lstm_skips_the_steps_at_which_a_slot_waits():
 
 def test_rescaling_values_keeps_the_raw_outputs():
     scale, head, x, valid = PopArt(2), Dense(3, 6), torch.randn(4, 3), torch.ones(500) > 0
-    scale.update(torch.randn(500, 2), torch.zeros(2), valid, head)
+    scale.update(torch.randn(500, 2), torch.zeros(2), valid, [head])
     initialise(head)
 
     def raw():
         return scale.to_raw(head(x).view(4, 2, 3).transpose(1, 2))
 
     before = raw()
-    scale.update(torch.randn(500, 2) * torch.tensor([1, 50]) + 20, torch.zeros(2), valid, head)
+    scale.update(torch.randn(500, 2) * torch.tensor([1, 50]) + 20, torch.zeros(2), valid, [head])
     assert scale.sd[1] > 10
     torch.testing.assert_close(raw(), before, atol=1e-4, rtol=1e-4)
 

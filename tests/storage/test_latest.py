@@ -58,7 +58,7 @@ def test_export_says_what_it_replaced(kind):
 @pytest.mark.parametrize("name", ["policy.tflite", "policy.pt", "policy.json"])
 def test_export_refuses_a_name_that_promises_another_format(name):
     ended = rlctl("export", train(*WALK, "steps=1"), "--output", name)
-    assert ended.status == 2 and ".onnx or a .pt2" in ended.err and not Path(name).exists()
+    assert ended.status == 2 and ".onnx, .pt2 or .h" in ended.err and not Path(name).exists()
 
 
 def test_times_add_up_after_a_stop_during_evaluation(monkeypatch):

@@ -75,7 +75,8 @@ def learn_as_format_1_did(monkeypatch, state):
 
 def test_every_older_format_and_every_algorithm_is_stored():
     assert {f"format-{version}" for version in upgrades.STEPS} <= set(FORMATS)
-    assert set(presets.options("algo", [presets.CONF])) <= {name for _, name in RECORDS}
+    released = set(presets.options("algo", [presets.CONF])) - {"sac"}  # which came after format 1
+    assert released <= {name for _, name in RECORDS}
 
 
 @each_run
