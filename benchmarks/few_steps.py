@@ -11,9 +11,9 @@ import gymnasium
 import torch
 
 import rlctl
+from benchmarks.launch import PEERS
 
 EPISODES, FIRST_SEED = 20, 1_000_000
-PEERS = {"sb3": "stable_baselines3", "sbx": "sbx"}
 
 
 class Task(NamedTuple):
@@ -22,7 +22,7 @@ class Task(NamedTuple):
     steps: int  # the budget
     every: int  # steps between evaluations, whose time does not count
     updates_per_step: float
-    peers_rate: float  # RL Zoo's, or else the peer's default
+    peers_rate: float  # the peer's learning rate; its other settings are its defaults
 
 
 TASKS = {
@@ -73,7 +73,7 @@ def _mean_return(model: Any, env: gymnasium.Env[Any, Any]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("task", choices=TASKS)
-    parser.add_argument("--peers", nargs="*", default=["sb3"], choices=PEERS)
+    parser.add_argument("--peers", nargs="*", default=["sb3"], choices=["sb3", "sbx"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[701, 702], metavar="SEED")
     options = parser.parse_args()
     torch.set_num_threads(1)

@@ -12,7 +12,7 @@ from rlctl.storage.status import read_status
 
 OPEN_SPIEL = "shimmy:OpenSpielCompatibilityV0"
 POKER_STEPS = {"kuhn": 2_000_000, "leduc": 8_000_000}
-GAMES = 1000
+GAMES = 400
 
 
 def trained(folder: Path, seed: int, env: str, overrides: dict[str, object]) -> Path:
@@ -33,7 +33,7 @@ def tic_tac_toe(folder: Path, seed: int) -> Iterator[str]:
 
 def connect_four(folder: Path, seed: int) -> Iterator[str]:
     policy = rlctl.load(trained(folder, seed, "classic/connect_four_v3", {"stop.minutes": 15}))
-    for simulations, games in [(100, GAMES), (1000, GAMES // 5)]:
+    for simulations, games in [(100, 1000), (1000, 200)]:
         wins = judges.wins_against_search(policy, judges.as_pettingzoo, simulations, games)
         yield f"wins {wins:.1%} of {games} games against {simulations:,} simulations"
 

@@ -34,7 +34,7 @@ from rlctl.storage.files import replacing, writing
 
 FORMATS = {".onnx": "onnx", ".pt2": "pt2", ".h": "c"}
 SUFFIXES = {kind: suffix for suffix, kind in FORMATS.items()}
-OPSET, IR_VERSION = 18, 8  # the oldest that torch writes, so that old runtimes open the files
+OPSET, IR_VERSION = 18, 8  # older than torch's own, so that onnxruntime 1.17 opens the files
 
 
 @dataclass(frozen=True)

@@ -79,8 +79,7 @@ def resolve_for_policy(
     choose, continuous_size = choices.choose, spaces.continuous_size
     choose("algo.lr", algo.lr, rules.LR)
     choose("algo.gae_lambda", algo.gae_lambda, rules.GAE_LAMBDA)
-    if not isinstance(algo, SacSettings):
-        choose("algo.gamma", algo.gamma, rules.largest_gamma(algo, continuous_size))
+    choose("algo.gamma", algo.gamma, rules.largest_gamma(algo, continuous_size))
     if isinstance(algo, PpoSettings):
         choose("algo.minibatch", algo.minibatch, rules.minibatch(slots, int(algo.horizon)))
         choose("algo.epochs", algo.epochs, rules.epochs(slots))
@@ -92,9 +91,7 @@ def resolve_for_policy(
         start_sd = SD if settings.demos else rules.start_sd(continuous_size, algo.max_sd)
         choose("algo.start_sd", algo.start_sd, start_sd)
     if isinstance(algo, SacSettings):
-        gamma, return_steps = rules.replay_lookahead(algo, continuous_size)
-        choose("algo.gamma", algo.gamma, gamma)
-        choose("algo.return_steps", algo.return_steps, return_steps)
+        choose("algo.return_steps", algo.return_steps, rules.return_steps(continuous_size))
         each = row_bytes(spaces, len(settings.env.all_streams))
         least = least_rows(int(algo.horizon), slots)
         choose("algo.replay_size", algo.replay_size, rules.replay_size(each, least))

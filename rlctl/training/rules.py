@@ -8,6 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from rlctl.algos.sac import SacSettings
 from rlctl.algos.settings import AlgoSettings
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import Spaces
@@ -103,10 +104,13 @@ def replay_horizon(slots: int, updates_per_step: float) -> int:
     return min(most, max(least, round(UPDATES_PER_ITERATION / (slots * updates_per_step))))
 
 
-def replay_lookahead(algo: AlgoSettings, continuous_size: int) -> tuple[float, int]:
-    """SAC's discount and return steps. A broad action halves both, as old returns then mislead."""
-    shortening = min(2, breadth(continuous_size) ** 2)
-    return algo.largest_gammas[1] ** shortening, math.ceil(RETURN_STEPS / shortening)
+def replay_shortening(continuous_size: int) -> float:
+    """How many times less far SAC looks ahead. With a broad action, old returns mislead sooner."""
+    return min(2, breadth(continuous_size) ** 2)
+
+
+def return_steps(continuous_size: int) -> int:
+    return math.ceil(RETURN_STEPS / replay_shortening(continuous_size))
 
 
 def replay_size(row_bytes: int, least: int) -> int:
@@ -135,6 +139,8 @@ def largest_gamma(algo: AlgoSettings, continuous_size: int) -> float:
     """The discount with no time limit: lower for a broad action, whose advantages are noisy."""
     for_discrete, for_continuous = algo.largest_gammas
     usual = for_continuous if continuous_size else for_discrete
+    if isinstance(algo, SacSettings):
+        return math.pow(usual, replay_shortening(continuous_size))
     return math.pow(usual, math.sqrt(breadth(continuous_size)))
 
 
