@@ -13,6 +13,7 @@ from rlctl import machine
 from rlctl.acting.evaluator import Watcher
 from rlctl.acting.results import Evaluation
 from rlctl.config.values import compose_values, saved_run_overrides
+from rlctl.console import command
 from rlctl.deploy.evaluate import evaluate_saved
 from rlctl.deploy.export import Export, export_saved
 from rlctl.deploy.opponents import Named
@@ -123,7 +124,8 @@ def resume(
     `env` is needed only if the run's own has no name to import, as a lambda has not.
     """
     if (Path(path) / SWEEP_FILE).exists():
-        raise UsageError(f"{path} is a sweep. Name one of its jobs, or run: rlctl resume {path}")
+        hint = command("resume", path)
+        raise UsageError(f"{path} is a sweep. Name one of its jobs, or run: {hint}")
     factory, overrides = _with_env(env, overrides)
     changes, cores = saved_run_overrides(overrides), machine.cores()
     with as_guest() as host:

@@ -1,5 +1,9 @@
 """Prints text and notices to the terminal."""
 
+import shlex
+import subprocess
+import sys
+
 from rich.console import Console
 
 
@@ -17,3 +21,9 @@ def console(*, stderr: bool = False) -> Console:
 
 def notify(message: str) -> None:
     console(stderr=True).print(message, style="yellow")
+
+
+def command(*arguments: object) -> str:
+    """An rlctl command for a hint, quoted so that it can be pasted into this system's shell."""
+    words = ["rlctl", *map(str, arguments)]
+    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)

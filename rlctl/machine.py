@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,15 +13,19 @@ import psutil
 
 from rlctl.errors import UsageError
 
-CGROUP = Path("/sys/fs/cgroup")  # where a container finds its limits
+# Where a container or a cluster's job finds its limits, and which groups this process is in.
+CGROUPS, OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
 
 
 def cores() -> int:
+    """How many it may keep busy, within the limits of a container or a Slurm job."""
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    match _limit("cpu.max"):
-        case [quota, period]:
-            return min(usable or 1, math.ceil(quota / period))
-    return usable or 1
+    limits = [usable or 1, _slurm_cores()]
+    for group in _cgroups("cpu"):
+        match _numbers(group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"):
+            case [quota, period]:
+                limits.append(math.ceil(quota / period))
+    return min(limit for limit in limits if limit > 0)
 
 
 def leave_core() -> None:
@@ -33,8 +38,11 @@ def leave_core() -> None:
 
 
 def ram() -> int:
-    """The bytes of memory, within the limits of a container and of `ulimit -v`."""
-    limits = [psutil.virtual_memory().total, *_limit("memory.max")]
+    """The bytes of memory, within the limits of a container, a Slurm job and `ulimit -v`."""
+    megabytes = _slurm("MEM_PER_NODE") or _slurm("MEM_PER_CPU") * _slurm_cores()
+    limits = [psutil.virtual_memory().total, megabytes * 2**20]
+    for group in _cgroups("memory"):
+        limits += _numbers(group, "memory.max", "memory.limit_in_bytes")
     if hasattr(psutil, "RLIMIT_AS"):
         limits.append(psutil.Process().rlimit(psutil.RLIMIT_AS)[0])
     return min(limit for limit in limits if limit > 0)
@@ -50,12 +58,32 @@ def check_fits(what: str, size: int, remedy: str, capacity: int | None = None) -
         )
 
 
-def _limit(name: str) -> list[int]:
-    """The numbers in one of the container's limits; none where it sets no such limit."""
-    try:
-        return [int(word) for word in (CGROUP / name).read_text().split()]
-    except (OSError, ValueError):  # no limit reads "max"
-        return []
+def _cgroups(controller: str) -> Iterator[Path]:
+    """The folders of this process's cgroups and all above them, in version 1 and 2."""
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else ():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            yield from (CGROUPS / controllers / each for each in (group, *group.parents))
+
+
+def _numbers(group: Path, *files: str) -> list[int]:
+    """The numbers in those of these files that exist. No limit reads as none, or as -1."""
+    numbers = []
+    for name in files:
+        with suppress(OSError, ValueError):  # no limit reads "max"
+            numbers += [int(word) for word in (group / name).read_text().split()]
+    return numbers
+
+
+def _slurm_cores() -> int:
+    return _slurm("CPUS_PER_TASK") or _slurm("CPUS_ON_NODE")
+
+
+def _slurm(name: str) -> int:
+    """What Slurm gave this job, or 0. A cluster need not enforce it with a cgroup."""
+    value = os.environ.get(f"SLURM_{name}", "")
+    return int(value) if value.isdecimal() else 0
 
 
 def keep_freed_memory() -> None:

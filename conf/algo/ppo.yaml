@@ -1,22 +1,51 @@
 name: ppo
-noise_correlation: 0.8 # lower than the other algorithms', since PPO starts with more noise
-minibatch: auto # transitions in one gradient step; auto is a sixteenth of a rollout, or a thirty-second from 1,024 slots, and at least 256
-epochs: auto # passes over each rollout; auto is 10, and falls from 256 slots on, to 3; in a board or card game it is 2
-estimates: 5 # how often advantages are computed during the epochs; 1 is standard PPO, and is used with images or memory
-sequence: 16 # with memory, the steps that a gradient flows through
-clip: 0.2 # how far a probability ratio may stray from 1
-target_kl: null # an update ends once a minibatch's KL from the acting policy passes 1.5 times this
-ratio: joint # or per_component: one clipped ratio for each part of the action
-value_clip: null # how far a value may move in one iteration, in standard deviations of the returns
-value_weight: 0.5 # the weight of the value loss
-entropy: auto # the weight of the entropy bonus; auto is 0.01, and less for an action of over 6 continuous components
-reference_pull: auto # the weight of the KL from a slow average of the policy; auto is 0.3 in a competitive game or with demos, and else 0
-reference_rate: 0.01 # how far that average moves toward the policy in an iteration
-uniform_pull: auto # the weight of the KL from uniform play to the policy, for discrete actions; auto is 0.3 in a board or card game, 0.1 if that hides information, and else 0
-variance: global # Gaussian actions have one learned sd, or with network one that depends on the observation
-start_sd: auto # the first sd, with the action's bounds scaled to -1 and 1; auto is 0.8 / sqrt(components), and at least 0.5
-min_sd: 0.4 # the least geometric mean of the global sd; start_sd caps it, and it wins over max_sd
-max_sd: 0.8 # the greatest geometric mean, for bounded actions; a higher start_sd raises it, and null is no limit
+# Lower than for the other algorithms, since PPO starts with more noise.
+noise_correlation: 0.8
+# The steps in one gradient step. `auto` is a sixteenth of a rollout, or a thirty-second with 1,024
+# envs and agents or more, and at least 256.
+minibatch: auto
+# The passes over each rollout. `auto` is 10. With over 256 envs and agents it falls, down to 3, and in
+# a board or card game it is 2.
+epochs: auto
+# How many times in an update the advantages are computed, each time with the critic as it then is. 1 is
+# published PPO, and is always used with images or memory.
+estimates: 5
+# With memory, the steps through which a gradient flows back.
+sequence: 16
+# How far the ratio of an action's new probability to its old one may stray from 1. Lower values make
+# smaller updates.
+clip: 0.2
+# Ends an update early, once a minibatch's KL divergence from the acting policy passes 1.5 times this.
+target_kl: null
+# `joint` clips one probability ratio for the whole action, and `per_component` one for each part of it.
+ratio: joint
+# How far a value may move in one iteration, in standard deviations of the returns. `null` is no limit.
+value_clip: null
+# The weight of the critic's loss. It matters only where the actor and the critic share a body.
+value_weight: 0.5
+# The weight of the entropy bonus, which keeps the policy trying other actions. `auto` is 0.01, and less
+# for an action of over 6 continuous components.
+entropy: auto
+# The weight of a pull toward a slow average of the policy. It keeps self-play from going in circles,
+# and a policy from forgetting its demonstrations. `auto` is 0.3 in those cases, and otherwise 0.
+reference_pull: auto
+# How far that average moves toward the policy in each iteration.
+reference_rate: 0.01
+# The weight of a pull toward choosing evenly among discrete actions, so that no move is forgotten.
+# `auto` is 0.3 in a board or card game, 0.1 if that hides information, and otherwise 0.
+uniform_pull: auto
+# `global` learns one standard deviation for each continuous component. With `network`, it depends on
+# the observation.
+variance: global
+# The standard deviation of the first action noise, where the action's bounds are -1 and 1. `auto` is
+# 0.8 / sqrt(components), and at least 0.5.
+start_sd: auto
+# The floor under a global standard deviation's geometric mean, so that exploration does not die early.
+# It is never over `start_sd`, and wins over `max_sd`.
+min_sd: 0.4
+# The ceiling over that mean, for bounded actions. A higher `start_sd` raises it, and `null` removes it.
+max_sd: 0.8
+# These are added to the schedules of all algorithms.
 schedule:
   max_sd: {shape: linear, final: 0.25}
   min_sd: {shape: linear, final: 0}

@@ -5,7 +5,6 @@ is itself imported only once `hydra.job.env_set` is in force.
 """
 
 import gc
-import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,7 +18,7 @@ from omegaconf import DictConfig, OmegaConf
 from rlctl.config.arguments import read_arguments
 from rlctl.config.compose import Composer, answer, as_data, plain_errors
 from rlctl.config.overrides import as_values, first_job
-from rlctl.console import console
+from rlctl.console import command, console
 from rlctl.reports import display
 from rlctl.schema import checked
 from rlctl.storage import variables
@@ -39,7 +38,7 @@ def train(typed: Sequence[str]) -> None:
     if "--multirun" in arguments.flags or config.hydra.mode == RunMode.MULTIRUN:
         from rlctl.sweeps.start import start_sweep
 
-        start_sweep(composer, config, arguments.overrides)
+        start_sweep(arguments)
         return
     if first != arguments.overrides:  # with no sweep, a comma is part of a path, or a mistake
         config = composer.compose(arguments.overrides)
@@ -89,12 +88,12 @@ def _quick_imports() -> Iterator[None]:
 
 
 def _sign_off(run: "Run") -> None:
-    row, folder = run.last_row, shlex.quote(str(run.path))
+    row = run.last_row
     played = "in evaluation" if "eval_return" in row else "in training"
-    name, against = run.measure.name(row), ""
+    name, follow_up = run.measure.name(row), command("eval", run.path)
     if name == "rating":
-        played, against = "with random play at 0", " --opponent random"
+        played, follow_up = "with random play at 0", f"{follow_up} --opponent random"
     console().print(
         f"{name.title() if name.isalpha() else name} {display.number(run.score)} {played}, after "
-        f"{row['step']:,} steps and {row['seconds']:,.1f} s.\nNext: rlctl eval {folder}{against}"
+        f"{row['step']:,} steps and {row['seconds']:,.1f} s.\nNext: {follow_up}"
     )

@@ -8,6 +8,7 @@ from argparse import ArgumentParser
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import hydra
 import yaml
@@ -117,3 +118,10 @@ def _explained(error: yaml.MarkedYAMLError, text: str) -> str:
     line = text.split("\n")[number]  # as a repr, a tab or a no-break space can be seen
     shown = f", in {line!r}" if line else ""
     return f"line {number + 1}: {error.problem}{shown}"
+
+
+def optuna_distribution(override: Override) -> Any:
+    """The distribution that Hydra's Optuna plugin draws a swept key from."""
+    from hydra_plugins.hydra_optuna_sweeper import _impl
+
+    return _impl.create_optuna_distribution_from_override(override)

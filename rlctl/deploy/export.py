@@ -149,7 +149,7 @@ def _as_onnx(program: Any, module: ExportedPolicy | FlatPolicy) -> Any:
 def _write_c(policy: ExportedPolicy, file: Path, name: str, description: Mapping[str, Any]) -> None:
     flat = FlatPolicy(policy).eval()
     graph = _as_onnx(torch.export.export(flat, flat.example()), flat).model_proto
-    file.write_text(header(graph, flat, name, description))
+    file.write_text(header(graph, flat, name, description), encoding="utf-8")
     if compiler := find_compiler():
         with TemporaryDirectory() as scratch:
             run = compiled(compiler, file, name, flat, Path(scratch))

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from rlctl.engine.refusals import CannotReplay
 
 LARGEST_ARRAY = 2**20  # bytes that are still quick to compare before each call
+byte_bounds = getattr(np.lib, "array_utils", np).byte_bounds  # NumPy 2 moved it
 
 
 class _Places:

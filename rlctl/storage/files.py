@@ -2,6 +2,8 @@
 
 import errno
 import os
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,6 +12,7 @@ from rlctl.errors import RlctlError
 
 # How a file system says that it lacks an operation, as SMB, FUSE and some NFS mounts do.
 UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
+PATIENCE_SECONDS, RETRY_SECONDS = 10, 0.05  # for a file that another program has open
 
 
 @contextmanager
@@ -29,7 +32,7 @@ def replacing(path: Path, draft_name: str | None = None) -> Iterator[Path]:
     try:
         yield draft
         _flush(draft, os.O_RDWR)
-        draft.replace(path)
+        _replace(draft, path)
         if os.name == "posix":
             with suppress(PermissionError):  # a folder may allow writing but not reading
                 _flush(path.parent, os.O_RDONLY)
@@ -43,6 +46,12 @@ def write_whole(path: Path, *parts: bytes) -> None:
         file.writelines(parts)
 
 
+def prune(path: Path) -> None:
+    """Deletes an outdated file. Windows refuses while it is open, and a later save tries again."""
+    with suppress(PermissionError):
+        path.unlink(missing_ok=True)
+
+
 def sync(descriptor: int) -> None:
     """Flushes a file or folder to disk, where the file system can. Real I/O errors are raised."""
     try:
@@ -50,6 +59,17 @@ def sync(descriptor: int) -> None:
     except OSError as error:
         if error.errno not in UNSUPPORTED:
             raise
+
+
+def _replace(draft: Path, path: Path) -> None:
+    """Windows refuses while either is open, as in `rlctl report` or a virus scanner."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while sys.platform == "win32" and time.monotonic() < deadline:
+        with suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(RETRY_SECONDS)
+    draft.replace(path)
 
 
 def _flush(path: Path, flags: int) -> None:

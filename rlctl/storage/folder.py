@@ -1,7 +1,6 @@
 """The run folder: where its files are, which checkpoint to use, and which to drop."""
 
 import re
-import shlex
 import shutil
 import time
 from collections.abc import Callable, Mapping
@@ -12,10 +11,11 @@ from typing import Any
 
 import yaml
 
+from rlctl.console import command
 from rlctl.errors import UsageError
 from rlctl.storage import checkpoint, lock, replay_parts
 from rlctl.storage.checkpoint import Checkpoint, Damaged
-from rlctl.storage.files import write_whole, writing
+from rlctl.storage.files import prune, write_whole, writing
 
 SWEEP_FILE = "sweep.yaml"
 Notify = Callable[[str], None]
@@ -48,7 +48,7 @@ class RunFolder:
         if holds_sweep or self.holds_run():
             raise UsageError(
                 f"{path} already holds a {'sweep' if holds_sweep else 'run'}. Choose another "
-                f"checkpoint.path, or: {shlex.join(['rlctl', 'resume', str(path)])}"
+                f"checkpoint.path, or: {command('resume', path)}"
             )
         if any(each.is_file() for each in (path, *path.parents)):
             raise UsageError(f"checkpoint.path={path} must be a folder, but a file is in the way.")
@@ -95,7 +95,7 @@ class RunFolder:
         checkpoint.write(self.step_file(saved.step), saved)
         for step, file in [pair for pair in self.steps().items() if pair[0] <= saved.step][keep:]:
             if step not in saved.training.finished_steps:
-                file.unlink(missing_ok=True)
+                prune(file)
         if saved.training.replay:
             self._prune_replay()
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from rlctl.envs.spaces import Array
 from rlctl.storage.checkpoint import Damaged
-from rlctl.storage.files import write_whole
+from rlctl.storage.files import prune, write_whole
 
 
 def write(folder: Path, arrays: Mapping[str, Any]) -> str:
@@ -40,7 +40,7 @@ def exists(folder: Path, digest: str) -> bool:
 def keep_only(folder: Path, digests: Collection[str]) -> None:
     for file in folder.glob("part-*.npz"):
         if file.stem.removeprefix("part-") not in digests:
-            file.unlink(missing_ok=True)
+            prune(file)
 
 
 def _file(folder: Path, digest: str) -> Path:

@@ -12,15 +12,25 @@ from rlctl.storage.job import Job, JobFolder, read_yaml, write_yaml
 from rlctl.sweeps.launchers import Launcher
 
 
+class Search(Plain, frozen=True):
+    """What an Optuna search needs in order to go on proposing trials."""
+
+    flags: dict[str, str]  # of the command that started it
+    overrides: list[str]
+    first_job: list[str]  # the overrides of job 0
+    trials: int  # how many it is to have
+
+
 class Sweep(Plain, frozen=True):
     launcher: Launcher
     is_search: bool
     signature: str
+    search: Search | None = None
 
     @property
     def signed(self) -> dict[str, Any]:
         """What the signature covers."""
-        return {"sweep": self.launcher}
+        return {"sweep": self.launcher} | ({"search": self.search} if self.search else {})
 
 
 class SweepFolder:
@@ -38,8 +48,8 @@ class SweepFolder:
     def read(self) -> Sweep:
         return read_yaml(self.file, Sweep)
 
-    def write(self, launcher: Launcher, is_search: bool) -> None:
-        write_yaml(self.file, _with_signature(Sweep(launcher, is_search, "")))
+    def write(self, launcher: Launcher, is_search: bool, search: Search | None) -> None:
+        write_yaml(self.file, _with_signature(Sweep(launcher, is_search, "", search)))
 
     def write_job(
         self, number: int, swept: dict[str, Any], config: dict[str, Any], changes: dict[str, Any]

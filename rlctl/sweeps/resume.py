@@ -1,19 +1,20 @@
 """`rlctl resume SWEEP`."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from rlctl.config.arguments import read_arguments
 from rlctl.config.compose import Composer
 from rlctl.config.overrides import as_values
-from rlctl.console import notify
+from rlctl.console import command, notify
 from rlctl.errors import UsageError, suggestion
 from rlctl.schema import checked, flattened, overridden
 from rlctl.storage.job import Job
 from rlctl.storage.status import read_status
-from rlctl.sweeps.folder import Sweep, SweepFolder, is_own
+from rlctl.sweeps.folder import Search, Sweep, SweepFolder, is_own
 from rlctl.sweeps.launchers import Launcher
 from rlctl.sweeps.running import Runner
 from rlctl.training.settings import Settings
@@ -23,12 +24,15 @@ CHANGEABLE = (
     *("steps", "device", "threads", "engine", "env.workers", "stop.minutes"),
     *("tensorboard", "wandb", "mlflow", "checkpoint.every", "checkpoint.keep"),
 )
+TRIALS = "hydra.sweeper.n_trials"
 
 
 def resume_sweep(path: Path, typed: Sequence[str], trusted: bool) -> None:
     folder = SweepFolder(path)
     for_hydra = [each for each in typed if each.lstrip("+").startswith("hydra")]
+    for_hydra = [each for each in for_hydra if not each.startswith(f"{TRIALS}=")]
     changes = as_values([each for each in typed if each not in for_hydra])
+    trials = changes.pop(TRIALS, None)
     if refused := sorted(changes.keys() - CHANGEABLE):
         key = refused[0]
         raise UsageError(
@@ -41,20 +45,40 @@ def resume_sweep(path: Path, typed: Sequence[str], trusted: bool) -> None:
         changes = _checked(changes, jobs, trusted)
         left = [number for number in jobs if _is_left(folder, number, changes)]
         runner = Runner(folder, _launcher(sweep, for_hydra, trusted), trusted)
-        if sweep.is_search:
-            notify("This is a search: the trials that it has begun go on, but it adds no more.")
-        if not left:
+        search = _search(sweep, trials, trusted)
+        new_trials = max(0, search.trials - len(jobs)) if search else 0
+        if not (left or new_trials):
             steps = max((read_status(folder.job(n).path).row["step"] for n in jobs), default=0)
-            more = shlex.join(["rlctl", "resume", str(path), f"steps={2 * steps}"])
-            notify(f"This sweep is finished. To extend it: {more}")
+            more = f"{TRIALS}={2 * len(jobs)}" if search else f"steps={2 * steps}"
+            notify(f"This sweep is finished. To extend it: {command('resume', path, more)}")
             runner.sum_up()
             return
-        folder.write(runner.launcher, sweep.is_search)
-        for number in left:
-            job = jobs[number]
-            folder.write_job(number, job.swept, job.config, job.changes | changes)
-        with runner.running(len(left)):
-            runner.run(left)
+        folder.write(runner.launcher, sweep.is_search, search)
+        for number, job in jobs.items():
+            if number in left or new_trials:  # new trials take the first job's changes
+                folder.write_job(number, job.swept, job.config, job.changes | changes)
+        with runner.running(len(left) + new_trials):
+            if left:
+                runner.run(left)
+            if search and new_trials:
+                from rlctl.sweeps.search import continue_search  # Optuna is an extra
+
+                continue_search(search, runner)
+
+
+def _search(sweep: Sweep, trials: object, trusted: bool) -> Search | None:
+    """The search that may add trials, if there is one. `trials` is a new total, or None."""
+    if sweep.search and not (trusted or is_own(sweep)):  # its config can name classes
+        raise UsageError("This search was set up elsewhere. If you trust its config, add --trust.")
+    if trials is None:
+        if sweep.is_search and not sweep.search:
+            notify("This search cannot add trials, but those that it has begun go on.")
+        return sweep.search
+    if not sweep.search:
+        raise UsageError(f"This sweep cannot add trials. Leave {TRIALS} out.")
+    if not isinstance(trials, int) or trials < 1:
+        raise UsageError(f"{TRIALS} must be a count of trials, and not {trials}.")
+    return replace(sweep.search, trials=trials)
 
 
 def _checked(changes: dict[str, Any], jobs: dict[int, Job], trusted: bool) -> dict[str, Any]:

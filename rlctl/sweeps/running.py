@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import shlex
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,7 @@ from threading import Lock
 import psutil
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from rlctl.console import console
+from rlctl.console import command, console
 from rlctl.errors import RlctlError, Stopped
 from rlctl.reports.groups import ranked_groups
 from rlctl.reports.tables import run_line, show_report
@@ -163,7 +162,7 @@ class Runner:
                 self.progress.advance(self.bar)
 
     def _command(self, name: str) -> str:
-        return shlex.join(["rlctl", name, str(self.folder.path)])
+        return command(name, self.folder.path)
 
 
 def _is_death(error: Exception) -> bool:

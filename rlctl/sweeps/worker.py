@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -102,9 +103,13 @@ class Task:
         return _orphaned.is_set() or not self.permit.exists()
 
     def _stop_if_called_off(self) -> bool:
-        if called_off := self._is_called_off():
+        if not self._is_called_off():
+            return False
+        if sys.platform == "win32":  # where `os.kill` would end the job unsaved
+            signal.raise_signal(signal.SIGTERM)
+        else:  # this also wakes the main thread from a blocking call
             os.kill(os.getpid(), signal.SIGTERM)
-        return called_off
+        return True
 
     def _await_requeue(self, received: int, requeue: int) -> None:
         """Waits to be requeued or killed. Returning would tell submitit that the job is over."""

@@ -1,7 +1,6 @@
 """The outer loop: collect, learn, evaluate, log, save."""
 
 import json
-import shlex
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import astuple
 
+from rlctl.console import command
 from rlctl.envs.episode_plan import EVALUATION_CAP
 from rlctl.envs.factory import is_importable
 from rlctl.envs.settings import EnvSettings
@@ -279,7 +279,7 @@ def resume_hint(path: Path, env: EnvSettings, changes: Mapping[str, float] = {})
     if not is_importable(env.id):
         overrides = f", overrides={json.dumps(changes)}" if changes else ""
         return f"rlctl.resume({str(path)!r}, env=...{overrides})"
-    return shlex.join(["rlctl", "resume", str(path), *(f"{k}={v}" for k, v in changes.items())])
+    return command("resume", path, *(f"{key}={value}" for key, value in changes.items()))
 
 
 def _is_true(value: object) -> bool:

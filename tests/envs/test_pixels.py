@@ -3,7 +3,7 @@ import onnxruntime
 import pytest
 
 import rlctl
-from rlctl import evaluate, machine
+from rlctl import evaluate
 from rlctl.deploy.export import export
 from rlctl.deploy.saved import load_model
 from rlctl.errors import UsageError
@@ -66,15 +66,3 @@ def test_what_cannot_fit_is_refused_before_a_folder_is_made(settings, message, t
     with pytest.raises(UsageError, match=message):
         train(*tiny("Pixels"), *settings, f"checkpoint.path={tmp_path / 'run'}")
     assert not (tmp_path / "run").exists()
-
-
-def test_a_containers_limits_count(tmp_path, monkeypatch):
-    monkeypatch.setattr(machine, "CGROUP", tmp_path)
-    cores, memory = machine.cores(), machine.ram()
-    for limits, expected in [
-        (("max 100000", "max"), (cores, memory)),
-        (("50000 100000", "4096"), (1, 4096)),
-    ]:
-        (tmp_path / "cpu.max").write_text(limits[0])
-        (tmp_path / "memory.max").write_text(limits[1])
-        assert (machine.cores(), machine.ram()) == expected

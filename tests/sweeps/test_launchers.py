@@ -10,6 +10,7 @@ import yaml
 from rlctl import machine
 from rlctl.config.arguments import read_arguments
 from rlctl.config.compose import Composer
+from rlctl.storage.status import read_status
 from rlctl.sweeps.launchers import Launcher
 from tests.cli.commands import report, rlctl
 from tests.support import RLCTL, run_cli, same_weights, train, wait_for
@@ -103,6 +104,30 @@ def test_optuna_finds_the_highest_score_despite_failures():
     returns = [value for group in report("s") for value in group["returns"]]
     best = yaml.safe_load(Path("s/optimization_results.yaml").read_text())["best_value"]
     assert len(states("s")) == 6 and best == max(returns) > min(returns)
+
+
+def test_a_resumed_search_adds_new_trials_and_remembers_the_old(monkeypatch):
+    Path("conf/experiment").mkdir(parents=True)
+    Path("conf/experiment/mine.yaml").write_text("# @package _global_\nalgo: {clip: 0.3}")
+    search = ["-cd", "conf", "experiment=mine", "hydra/sweeper=optuna", "hydra.sweeper.n_jobs=1"]
+    search += ["hydra.sweeper.n_trials=4", "hydra.sweeper.sampler.seed=1"]
+    space = ["algo.lr=interval(0.001,0.1)", "network.hidden=[8],[4]", "eval.seed=range(0,1000)"]
+    stopped = rlctl(*sweep("s", *search, *space, "env.kwargs.fault=SIGTERM"))
+    assert stopped.status == 143 and states("s") == ["stopped"]
+
+    Path("mended").touch()
+    Path("conf/experiment/mine.yaml").write_text("# @package _global_\nalgo: {clip: 0.1}")
+    monkeypatch.chdir("conf")
+    assert rlctl("resume", "../s").status == 0 and states("../s") == ["finished"] * 4
+    assert "hydra.sweeper.n_trials=8" in rlctl("resume", "../s").err
+    assert rlctl("resume", "../s", "hydra.sweeper.n_trials=6").status == 0
+
+    jobs = [yaml.safe_load(file.read_text()) for file in Path("../s").glob("*/job.yaml")]
+    assert len({job["config"]["algo"]["lr"] for job in jobs}) == len(jobs) == 6
+    assert {job["config"]["algo"]["clip"] for job in jobs} == {0.3}
+    returns = [value for group in report("../s") for value in group["returns"]]
+    best = yaml.safe_load(Path("../s/optimization_results.yaml").read_text())["best_value"]
+    assert best == max(returns) > max(read_status(Path(f"../s/{n}")).score for n in (4, 5))
 
 
 @pytest.mark.parametrize(
