@@ -123,14 +123,14 @@ def resume(
 
     `env` is needed only if the run's own has no name to import, as a lambda has not.
     """
-    if (Path(path) / SWEEP_FILE).exists():
+    if (_path(path) / SWEEP_FILE).exists():
         hint = command("resume", path)
         raise UsageError(f"{path} is a sweep. Name one of its jobs, or run: {hint}")
     factory, overrides = _with_env(env, overrides)
     changes, cores = saved_run_overrides(overrides), machine.cores()
     with as_guest() as host:
         display, callback = _display(progress), host.calling(callback)
-        return Run(starting.resume(Path(path), changes, display, cores, trust, factory, callback))
+        return Run(starting.resume(_path(path), changes, display, cores, trust, factory, callback))
 
 
 def load(
@@ -141,7 +141,7 @@ def load(
     Where the run has several policies, `policy` names one.
     """
     with as_guest():
-        return Policy(*load_model(Path(path), best, trust, policy))
+        return Policy(*load_model(_path(path), best, trust, policy))
 
 
 def evaluate(
@@ -169,7 +169,7 @@ def evaluate(
     factory, overrides = _with_env(env, overrides)
     with as_guest():
         return evaluate_saved(
-            Path(path),
+            _path(path),
             episodes,
             seed=seed,
             sample=sample,
@@ -177,8 +177,8 @@ def evaluate(
             trusted=trust,
             overrides=saved_run_overrides(overrides),
             factory=factory,
-            video=_path(video),
-            record=_path(record),
+            video=_optional_path(video),
+            record=_optional_path(record),
             watch=watch,
             watchers=watchers,
             opponent=opponent,
@@ -197,7 +197,9 @@ def export(
 ) -> Export:
     """Writes the policy as one ONNX, .pt2 or C file, and checks it. The result serves as a path."""
     with as_guest():
-        return export_saved(Path(path), _path(output), format, sample, best, trust, policy)
+        return export_saved(
+            _path(path), _optional_path(output), format, sample, best, trust, policy
+        )
 
 
 def _with_env(
@@ -219,5 +221,9 @@ def _display(progress: bool) -> Display:
     return for_stdout() if progress else Display()
 
 
-def _path(path: str | Path | None) -> Path | None:
-    return None if path is None else Path(path)
+def _path(path: str | Path) -> Path:
+    return Path(path).expanduser()
+
+
+def _optional_path(path: str | Path | None) -> Path | None:
+    return None if path is None else _path(path)

@@ -1,5 +1,6 @@
 """The failures that are reported as one message, with no traceback."""
 
+import textwrap
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -31,3 +32,8 @@ def suggestion(wrong: str, choices: Iterable[str]) -> str:
         return f"Did you mean {by_lowercase[nearest[0]]}?"
     shown = list(by_lowercase.values())
     return f"Choose from: {', '.join(shown[:16])}{', ...' if len(shown) > 16 else '.'}"
+
+
+def brief(error: BaseException) -> str:
+    """The error's type and the last line of its text, to quote within a message."""
+    return textwrap.shorten(f"{type(error).__name__}: {error}".splitlines()[-1], 160).rstrip(".")

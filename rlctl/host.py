@@ -48,7 +48,7 @@ def as_guest() -> Iterator[Host]:
         host = Host()
         stack.callback(host.swap_generators)
         if torch.cuda.is_initialized():
-            stack.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
+            stack.callback(torch.cuda.set_device, torch.cuda.current_device())
         else:  # nothing is drawn there yet, and `torch.manual_seed` gives all devices one seed
             stack.callback(torch.cuda.manual_seed_all, torch.initial_seed())
         stack.callback(sys.path.__setitem__, slice(None), list(sys.path))

@@ -157,7 +157,23 @@ def _top_of(file: Path) -> Path:
 def _import_file(file: Path, top: Path) -> ModuleType:
     importlib.invalidate_caches()
     inner = file.with_suffix("").relative_to(top).parts if top != file else ()
-    return importlib.import_module(".".join([_name_for(top), *inner]).removesuffix(".__init__"))
+    module = importlib.import_module(".".join([_name_for(top), *inner]).removesuffix(".__init__"))
+    if top == file:
+        _check_neighbours(file)
+    return module
+
+
+def _check_neighbours(file: Path) -> None:
+    """Refuses a file whose import of a neighbour gave it another folder's module of that name."""
+    for importer in (each for each in files_imported_by(file) if each.parent == file.parent):
+        for name in filter(is_users, _imported_names(importer, None)):
+            loaded, local = Path(str(sys.modules[name].__file__)), Path(*name.split("."))
+            for own in (file.parent / f"{local}.py", file.parent / local / "__init__.py"):
+                if own.is_file() and own.resolve() != loaded.resolve():
+                    raise UsageError(
+                        f"{importer} imports {name}, and would get {loaded} in place of {own}: a "
+                        f"process has one module of each name. Rename one of them."
+                    )
 
 
 def _name_for(top: Path) -> str:

@@ -12,6 +12,8 @@ from msgspec import inspect as kinds
 from rlctl.errors import UsageError, suggestion
 
 LARGEST = 1e30  # an upper bound also refuses NaN and infinity
+# The setting that the name of a group of presets stands for.
+GROUP_KEYS = {"env": "env.id", "algo": "algo.name", "network": "network.encoder"}
 
 Count = Annotated[int, Meta(ge=1, le=2**62)]
 Whole = Annotated[int, Meta(ge=0, le=2**62)]
@@ -66,9 +68,15 @@ def overridden(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[st
             node = node.setdefault(parent, {})
             if not isinstance(node, dict):
                 raise UsageError(f"There is no setting {key}: {parent} has no parts.")
-        merges = isinstance(value, Mapping) and isinstance(node.get(last), dict)
-        node[last] = overridden(node[last], value) if merges else value
+        node[last] = _merged(node.get(last), value)
     return result
+
+
+def _merged(old: Any, new: Any) -> Any:
+    """A mapping's own keys are taken as they are, dots and all."""
+    if not (isinstance(new, Mapping) and isinstance(old, dict)):
+        return new
+    return old | {key: _merged(old.get(key), value) for key, value in new.items()}
 
 
 def flattened(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -21,6 +21,8 @@ PARTS, SMALLEST_PART = 16, 16
 
 
 class Collector:
+    """Acts with one policy's model, and writes each step to its rollout."""
+
     def __init__(
         self, model: Model, envs: EnvBatch, rollout: Rollout, correlation: Tensor, engine: Engine
     ) -> None:
@@ -49,7 +51,7 @@ class Collector:
             buffer.copy_(torch.from_numpy(drawn))
 
     def value_time_limits(self) -> None:
-        """Follows each step of envs that reset within the step."""
+        """Values the final observations of the slots just truncated. Call it after each step."""
         if self.value_final_observations and self.buffers.truncated.any():
             truncated = as_tensor(self.buffers.truncated).nonzero()[:, 0]
             for slots in truncated.split(len(self.truncated_slots)):

@@ -16,9 +16,9 @@ from rlctl.acting.results import Evaluation, Match
 from rlctl.acting.sides import Sides, mean_return
 from rlctl.engine import Engine
 from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.check.findings import Findings
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.episode_table import EpisodeTable
-from rlctl.envs.findings import Findings
 from rlctl.envs.opening import open_envs
 from rlctl.envs.protocol import EnvBatch, Episode
 from rlctl.envs.settings import EnvSettings

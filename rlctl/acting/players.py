@@ -11,9 +11,9 @@ import torch
 
 from rlctl.acting.actor import Actor
 from rlctl.engine import Engine
-from rlctl.envs.backends.single import SingleEnvs
-from rlctl.envs.chance import choose_at_random
+from rlctl.envs.backends.single.envs import SingleEnvs
 from rlctl.envs.protocol import EnvBatch
+from rlctl.envs.random_actions import choose_at_random
 from rlctl.envs.spaces import Array
 from rlctl.nets.model import Model
 from rlctl.storage.checkpoint import Mode

@@ -10,7 +10,10 @@ from rlctl.storage.checkpoint import Mode
 
 @dataclass(frozen=True)
 class Evaluation:
-    """An evaluation's results. Episode i was seeded `seed + i`, and its agents are averaged."""
+    """An evaluation's results, with each episode's agents averaged.
+
+    On single envs, and outside matches, episode i was seeded `seed + i`.
+    """
 
     returns: list[float]
     lengths: list[int]

@@ -77,7 +77,8 @@ class ActorCritic(Algorithm[ActorCriticSettings]):
         returns = by_stream + acted(rollout.values)
         acted(self.returns).copy_(returns)
         self.meter.add(explained_variance=explained_variance(by_stream, returns, valid))
-        # The whole mean error goes at once. Learning it would make unusual states look bad.
+        # The mean error goes straight into the critic's bias. Learnt by gradient, it would reach
+        # rare states late, and bias their advantages.
         model.rescale_critic(returns, valid, shift=moments(by_stream, valid)[0].float())
 
         # In the critic's units, so that the entropy bonus means the same at any scale of reward.

@@ -79,13 +79,14 @@ class Algorithm(ABC, Generic[S]):
         """Sets the starting mean and sd of a new model."""
 
     def after_imitation(self, demonstrations: Rollout) -> None:
-        """Follows the fitting of the model to demonstrations."""
+        """Is called once after behaviour cloning, with the demonstrations as a rollout."""
 
     def slow_actor(self, factor: float) -> None:
-        """Scales the learning rate of every network but a critic of its own."""
+        """Scales the learning rate of all but the critic's own parameters."""
+        value_heads = {each for layer in self.model.value_layers() for each in layer.parameters()}
         for name, optimiser in self.optimisers.items():
             if name != "critic":
-                optimiser.lr_factor.fill_(factor)
+                optimiser.slow(factor, spared=value_heads)
 
     @abstractmethod
     def update(self, generator: np.random.Generator) -> None:
@@ -126,7 +127,7 @@ class Algorithm(ABC, Generic[S]):
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Where no optimiser's state was saved, they start anew."""
+        """Restores the optimisers and `tensors()`. A part saved as None starts anew."""
         for part, tensors in [("optimisers", self._optimiser_tensors()), ("own", self.tensors())]:
             for name, tensor in tensors.items() if state[part] is not None else ():
                 tensor.copy_(torch.as_tensor(state[part][name]))

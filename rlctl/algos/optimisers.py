@@ -1,7 +1,7 @@
 """Adam and RMSProp on one flat tensor, so that a step is a few operations for any network."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate
 
 import torch
@@ -29,14 +29,13 @@ class Optimiser(ABC):
         *starts, total = accumulate(sizes, initial=0)
         self.weights, self.gradient = (parameters[0].detach().new_zeros(total) for _ in range(2))
         self.gradients, self.rate_scale = [], torch.ones_like(self.weights)
+        self.rates: dict[Tensor, tuple[Tensor, float]] = {}  # a view of that, and its usual value
         for parameter, start in zip(parameters, starts, strict=True):
             place = (parameter.shape, torch.empty_like(parameter).stride(), start)  # with no gaps
             parameter.data = self.weights.as_strided(*place).copy_(parameter.detach())
             self.gradients.append(self.gradient.as_strided(*place))
-            if lr_width and parameter in fan_ins:
-                self.rate_scale.as_strided(*place).fill_(
-                    min(1, lr_width / fan_ins[parameter]) ** 0.5
-                )
+            usual = min(1, lr_width / fan_ins.get(parameter, 1)) ** 0.5 if lr_width else 1
+            self.rates[parameter] = self.rate_scale.as_strided(*place).fill_(usual), usual
         self.state, self.lr_factor = self.first_state(), self.weights.new_ones(())
         self.weight_decay = 0.0  # apart from the gradient, as in AdamW
 
@@ -51,6 +50,15 @@ class Optimiser(ABC):
                 view = tensor.as_strided(like.shape, like.stride(), like.storage_offset())
                 named[f"{kind}/{names[parameter]}"] = view
         return named
+
+    def slow(self, factor: float, spared: Collection[Tensor]) -> None:
+        """Scales the learning rate of all parameters but the `spared` ones."""
+        if self.rates.keys().isdisjoint(spared):
+            self.lr_factor.fill_(factor)
+            return
+        for parameter in self.rates.keys() - spared:
+            rate, usual = self.rates[parameter]
+            rate.fill_(usual * factor)
 
     def forget(self) -> None:
         """Puts the state back as it was at first."""

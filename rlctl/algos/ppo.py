@@ -96,6 +96,7 @@ class Ppo(Algorithm[PpoSettings]):
 
         self.use_acting_values = engine.capture(self._use_acting_values)
         self.compute_advantages = engine.capture(self._compute_advantages)
+        self.bound_sd = engine.capture(self._bound_sd)
         self.take_gradient_steps = self.minibatches.capture(engine, self._gradient_step)
         if self.estimates > 1:
             self.revalue = capture_revaluing(model, self.minibatches, self.values, engine)
@@ -130,7 +131,8 @@ class Ppo(Algorithm[PpoSettings]):
             if self.settings.target_kl is None:
                 self.take_gradient_steps(share)
             elif self._exceeds_target_kl(share, self.settings.target_kl):
-                return
+                break
+        self.bound_sd()  # not between the steps, whose ratios would jump with it
 
     def _exceeds_target_kl(self, minibatches: Array, target_kl: float) -> bool:
         """Takes gradient steps until one finds that the policy has moved too far."""
@@ -189,7 +191,6 @@ class Ppo(Algorithm[PpoSettings]):
         if self.settings.uniform_pull and self.model.spaces.branches:
             loss = loss + scheduled["uniform_pull"] * average(output.policy.barrier(), valid)
         self.minimise(loss)
-        self._bound_sd()
 
         # The figures to report. A heuristic's actions say nothing of how far the policy has moved.
         own, ratio, log_ratio = valid * ~guided, ratio.detach(), log_ratio.detach()

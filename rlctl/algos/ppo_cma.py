@@ -114,16 +114,18 @@ class PpoCma(Algorithm[PpoCmaSettings]):
         self.fit_variance = minibatches.capture(engine, self._variance_step)
         self.compute_mean_goals = minibatches.capture(engine, self._compute_mean_goals)
         self.fit_mean = minibatches.capture(engine, self._mean_step)
+        self.needs_pretraining = False  # only a new model does
         if settings.pretrain_steps:
             self.pretrain = minibatches.capture(engine, self._pretraining_step)
 
     def start_policy(self) -> None:
-        if not self.settings.pretrain_steps:
+        self.needs_pretraining = self.settings.pretrain_steps > 0
+        if not self.needs_pretraining:
             self.model.start_at(self.start_mean, self.start_sd)
 
     def first_update(self, generator: np.random.Generator) -> None:
-        if steps := self.settings.pretrain_steps:
-            rows = self.minibatches.valid_starts()
+        if self.needs_pretraining:
+            rows, steps = self.minibatches.valid_starts(), self.settings.pretrain_steps
             self.pretrain(self.minibatches.shuffled(rows, steps, generator))
         else:
             self.update(generator)
@@ -136,7 +138,7 @@ class PpoCma(Algorithm[PpoCmaSettings]):
         self.revalue()
         self.add_to_history()
 
-        # The variance goes first, around the old mean: that stretches it along the way ahead.
+        # Fitted first, around the old mean, the variance widens in the direction of improvement.
         past = np.flatnonzero(self.past_weights.cpu().numpy())
         self.compute_deviations(past)
         self.fit_variance(minibatches.shuffled(past, steps, generator))
@@ -219,7 +221,10 @@ class PpoCma(Algorithm[PpoCmaSettings]):
         for key, default in (("start_mean", centre), ("start_sd", radius)):
             given = getattr(self.settings, key)
             if isinstance(given, list) and len(given) != len(centre):
-                raise UsageError(f"algo.{key} needs one number, or one for each of {len(centre)}.")
+                raise UsageError(
+                    f"algo.{key} needs one number, or a list of {len(centre)}: one for each "
+                    "component of the action."
+                )
             values.append(default if given is None else torch.tensor(given))
         mean, sd = ((values[0] - centre) / radius).float(), (values[1] / radius).float()
         if mean.abs().max() > 1:

@@ -32,7 +32,7 @@ class Spans(NamedTuple):
 
 def multi_step(rollout: Rollout, gammas: Tensor, most_steps: int) -> Spans:
     """Σ γ^k r over up to `most_steps`. A span stops where its episode or the rollout ends."""
-    reward, continues = rollout.reward[1:], rollout.continues()
+    reward, continues = rollout.reward[1:], rollout.continues() & ~rollout.terminated[1:]
     rewards, steps = reward.clone(), torch.ones_like(continues, dtype=torch.int64)
     goes_on = torch.ones_like(continues)
     for k in range(1, min(most_steps, rollout.horizon)):
@@ -61,7 +61,7 @@ class Replay:
     """
 
     def __init__(self, spaces: Spaces, rollout: Rollout, size: int) -> None:
-        """It is for rollouts like this one."""
+        """Allocates `size` rows for transitions like those in `rollout`."""
         device, streams = rollout.device, rollout.reward.shape[-1]
         if size < (least := least_rows(rollout.horizon, rollout.slots)):
             raise UsageError(f"algo.replay_size must be at least {least:,}, to hold a rollout.")
@@ -124,7 +124,10 @@ class Replay:
         )
 
     def _append(self, columns: Sequence[Tensor]) -> None:
-        """Those after the observations are shorter. Of too many rows, the last are kept."""
+        """Appends a tensor to each column, and keeps the last `size` rows.
+
+        The observations are longer than the rest, and their extra rows start no transition.
+        """
         count = len(columns[0])
         skipped = max(0, count - self.size)
         rows = (self.added + torch.arange(skipped, count, device=self.steps.device)) % self.size

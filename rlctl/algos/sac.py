@@ -56,17 +56,17 @@ class SacSettings(AlgoSettings, frozen=True):
         return self.updates_per_step / USUAL_UPDATES_PER_STEP
 
 
-def cautious(first: Tensor, second: Tensor, weights: Tensor, pessimism: Tensor) -> Tensor:
+def pessimistic_mix(first: Tensor, second: Tensor, weights: Tensor, pessimism: Tensor) -> Tensor:
     """The two critics' mean, moved that share of the way to the one that expects less.
 
     Each is [rows, streams, quantiles], as is the result, and `weights` is [streams].
     """
-    is_lower = total(first, weights) < total(second, weights)
+    is_lower = expected_return(first, weights) < expected_return(second, weights)
     share = torch.where(is_lower, 1 + pessimism, 1 - pessimism)[:, None, None] / 2
     return share * first + (1 - share) * second
 
 
-def total(quantiles: Tensor, weights: Tensor) -> Tensor:
+def expected_return(quantiles: Tensor, weights: Tensor) -> Tensor:
     """The expected return, summed over the streams by weight, [rows]."""
     return (quantiles.mean(2) * weights).sum(1)
 
@@ -172,7 +172,7 @@ class Sac(Algorithm[SacSettings]):
                 self.take_actor_step()
 
     def _store(self, rollout: Rollout) -> int:
-        """Returns how many transitions it held."""
+        """Adds the rollout to the replay store and the reward statistics. Returns its steps."""
         self.replay.add(rollout, self.model.gammas, int(self.settings.return_steps))
         rewards = (rollout.reward[1:] @ self.stream_weights)[rollout.valid[:-1]].double()
         self.reward_moments[0] += len(rewards)
@@ -187,16 +187,16 @@ class Sac(Algorithm[SacSettings]):
         batch = self.replay.take(self.rows, model.gammas)
         with torch.no_grad():
             features = model.inputs(batch.next_observations)
-            action, surplus = self._sample(features, self.noise[0])
+            action, excess_entropy = self._sample(features, self.noise[0])
             future = self._returns(self.target.model, features, action)
             # The streams share the entropy bonus so that it counts once in their weighted sum.
             shares = weights / weights.square().sum().clamp(min=1e-30)
-            bonus = self._temperature() * surplus[:, None] * shares
+            bonus = self._temperature() * excess_entropy[:, None] * shares
             future = batch.discounts[..., None] * (future + bonus[..., None])
             targets = batch.rewards[..., None] + future
             means = targets.mean(2)
             heads = [*model.value_layers(), *self.target.model.value_layers()]
-            model.popart.update(means, 0, torch.ones_like(surplus), heads)
+            model.popart.update(means, 0, torch.ones_like(excess_entropy), heads)
             standard = model.popart.to_standard(targets.mT).mT
 
         first, second = model.action_returns(model.inputs(batch.observations), batch.actions)
@@ -208,16 +208,16 @@ class Sac(Algorithm[SacSettings]):
     def _actor_step(self) -> None:
         """Raises Q(s, a) - α ln π(a|s), and moves α so that the entropy meets its target."""
         features = self.model.inputs(self.replay.take(self.rows, self.model.gammas).observations)
-        action, surplus = self._sample(features, self.noise[1])
-        value = total(self._returns(self.model, features, action), self.stream_weights)
+        action, excess_entropy = self._sample(features, self.noise[1])
+        value = expected_return(self._returns(self.model, features, action), self.stream_weights)
         temperature = self._temperature()
-        loss = -(value + temperature * surplus).mean() / self._typical_reward()
+        loss = -(value + temperature * excess_entropy).mean() / self._typical_reward()
         self.minimise(loss, "actor")
 
-        surplus = surplus.detach().mean() / self.components
-        self.log_temperature.sub_(TEMPERATURE_RATE * surplus.clamp(-1, 1))
+        excess_entropy = excess_entropy.detach().mean() / self.components
+        self.log_temperature.sub_(TEMPERATURE_RATE * excess_entropy.clamp(-1, 1))
         self.log_temperature.clamp_(*LOG_TEMPERATURE_RANGE)
-        entropy = (surplus + self.scheduled["target_entropy"]) * self.components
+        entropy = (excess_entropy + self.scheduled["target_entropy"]) * self.components
         self.meter.add(policy_loss=loss, entropy=entropy, temperature=temperature)
 
     def _sample(self, features: Features, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -232,10 +232,13 @@ class Sac(Algorithm[SacSettings]):
         first, second = critic.action_returns(features, action)
         popart = self.model.popart
         weights = self.stream_weights * popart.sd
-        return popart.to_raw(cautious(first, second, weights, self._pessimism()).mT).mT
+        return popart.to_raw(pessimistic_mix(first, second, weights, self._pessimism()).mT).mT
 
     def _pessimism(self) -> Tensor:
-        """Caution keeps a policy from falling. Where nothing ends, it only hides rare rewards."""
+        """The weight toward the lower critic. `auto` is 1 once an episode has terminated.
+
+        Where none does, pessimism only hides rare rewards.
+        """
         if self.settings.pessimism == "auto":
             return self.has_terminations
         return torch.full_like(self.has_terminations, self.settings.pessimism)

@@ -7,6 +7,7 @@ import io
 from argparse import ArgumentParser
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -32,11 +33,19 @@ from omegaconf.basecontainer import BaseContainer
 
 from rlctl.errors import UsageError
 
+# Where rlctl's defaults differ from a plugin's. A search looks for the highest score and goes on
+# past a failed trial, and Slurm requeues a job that runs out of time.
+PLUGIN_DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
+    ("sweeper", "optuna.yaml"): {"direction": "maximize", "max_failure_rate": 1.0},
+    ("launcher", "submitit_slurm.yaml"): {"max_num_timeout": 100},
+}
+
 
 def config_loader(folders: Sequence[Path]) -> ConfigLoader:
     """Sets Hydra up as `hydra.main` would, and returns a loader for the files in these folders."""
     Plugins.instance()  # registers Hydra's own reader, which ours then replaces
     SourcesRegistry.instance().types["file"] = FileConfigSource
+    _set_plugin_defaults()
     setup_globals()
     hydra.version.setbase("1.3")
     JobRuntime().set("name", "rlctl")
@@ -44,6 +53,17 @@ def config_loader(folders: Sequence[Path]) -> ConfigLoader:
     for folder in folders[1:]:
         search_path.prepend("command-line", f"file://{folder}", anchor="schema")
     return ConfigLoaderImpl(search_path)
+
+
+def _set_plugin_defaults() -> None:
+    """Replaces the plugins' stored configs by changed copies, so that a user's files still win."""
+    store = ConfigStore.instance()
+    groups = dict(store.repo["hydra"])
+    for (group, name), defaults in PLUGIN_DEFAULTS.items():
+        if stored := groups[group].get(name):
+            changed = replace(stored, node=OmegaConf.merge(stored.node, defaults))
+            groups[group] = groups[group] | {name: changed}
+    store.repo = store.repo | {"hydra": groups}
 
 
 def run_main(task: Callable[[DictConfig], object], folder: Path) -> None:
@@ -60,6 +80,16 @@ def run_main(task: Callable[[DictConfig], object], folder: Path) -> None:
 def plugin_context(loader: ConfigLoader) -> HydraContext:
     """What a launcher or a sweeper is set up with."""
     return HydraContext(loader, Callbacks())
+
+
+def sweeper_for(config: DictConfig, loader: ConfigLoader, launcher: object) -> Any:
+    """The sweeper that the config names, set to hand its proposals to `launcher.launch`."""
+    plugin = Plugins.instance().instantiate_sweeper(
+        hydra_context=plugin_context(loader), task_function=lambda _: None, config=config
+    )
+    sweeper: Any = getattr(plugin, "sweeper", plugin)  # plugins wrap the real sweeper
+    sweeper.launcher = launcher
+    return sweeper
 
 
 def grid_of(overrides: list[Override]) -> list[list[str]]:
@@ -125,3 +155,19 @@ def optuna_distribution(override: Override) -> Any:
     from hydra_plugins.hydra_optuna_sweeper import _impl
 
     return _impl.create_optuna_distribution_from_override(override)
+
+
+def study_for(sweeper: Any, trials: int, first_job: int) -> Any:
+    """Makes the study to which Optuna's sweeper will add `trials`, numbered from `first_job`."""
+    import optuna
+
+    sweeper.n_trials, sweeper.job_idx = trials, first_job
+    sweeper.storage = sweeper.storage or optuna.storages.InMemoryStorage()
+    study = optuna.create_study(
+        storage=sweeper.storage,
+        study_name=sweeper.study_name,
+        directions=sweeper._get_directions(),
+        load_if_exists=True,
+    )
+    sweeper.study_name = study.study_name
+    return study

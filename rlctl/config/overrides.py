@@ -12,6 +12,7 @@ from hydra.errors import HydraException
 
 from rlctl.config import presets
 from rlctl.errors import UsageError, suggestion
+from rlctl.schema import GROUP_KEYS
 
 OPEN_MAPPINGS = (
     "env.kwargs",
@@ -33,8 +34,6 @@ TEXT_KEYS = (
     "eval.env.id",
     "eval.metric",
 )
-# The setting that a group's name stands for, where there is no preset to compose.
-GROUP_KEYS = {"env": "env.id", "algo": "algo.name", "network": "network.encoder"}
 
 
 def parsed(override: str, *, sweeping: bool = False) -> Override:
@@ -47,6 +46,8 @@ def parsed(override: str, *, sweeping: bool = False) -> Override:
         raise UsageError(f"List the values of {name}, as in {name}=a,b: glob() is not supported.")
     if value == "None":
         raise UsageError(f"Write {name}=null for nothing, or \"{name}='None'\" for that text.")
+    if re.fullmatch(r"\(.*,.*\)", value) and name not in TEXT_KEYS:
+        raise UsageError(f"Write a list as '{name}=[{value[1:-1]}]', or put text in quotes.")
     if name in presets.GROUPS:
         key = name
     elif f"{name}.".startswith(tuple(f"{mapping}." for mapping in OPEN_MAPPINGS)):

@@ -12,8 +12,8 @@ from rlctl.config import presets
 from rlctl.config.arguments import read_arguments
 from rlctl.config.compose import Composer, as_data, plain_errors
 from rlctl.config.hydra_internals import own_hydra_state
-from rlctl.config.overrides import GROUP_KEYS
 from rlctl.errors import UsageError
+from rlctl.schema import GROUP_KEYS
 
 
 def compose_values(overrides: Mapping[str, Any], config_dir: str | Path | None) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from rlctl.deploy.export_check import Run
+from rlctl.deploy.export_check import ExportedFunction
 from rlctl.deploy.flat_policy import FlatPolicy
 from rlctl.envs.spaces import MASK_KEY, Array, Leaf
 from rlctl.errors import RlctlError
@@ -35,10 +35,16 @@ int main(void) {{
 
 
 def find_compiler() -> str | None:
-    return next(filter(None, map(shutil.which, COMPILERS)), None)
+    """The first that runs. Without its developer tools, macOS has a `cc` that only fails."""
+    for path in filter(None, map(shutil.which, COMPILERS)):
+        if subprocess.run([path, "--version"], capture_output=True, check=False).returncode == 0:
+            return path
+    return None
 
 
-def compiled(compiler: str, header: Path, name: str, flat: FlatPolicy, scratch: Path) -> Run:
+def compiled(
+    compiler: str, header: Path, name: str, flat: FlatPolicy, scratch: Path
+) -> ExportedFunction:
     """Builds a program around the header, in the `scratch` folder."""
     shutil.copyfile(header, scratch / "policy.h")
     (scratch / "main.c").write_text(MAIN.format(name=name, NAME=name.upper()))

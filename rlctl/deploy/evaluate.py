@@ -17,15 +17,14 @@ from rlctl.acting.evaluator import Evaluator, Watcher
 from rlctl.acting.results import Evaluation
 from rlctl.console import notify
 from rlctl.deploy.opponents import Named, Opponent
-from rlctl.deploy.outputs import check_writable
 from rlctl.deploy.policy import Policy
 from rlctl.deploy.recording import Recorder
 from rlctl.deploy.saved import load_run
 from rlctl.deploy.video import check_video, filming
 from rlctl.deploy.window import check_screen, showing
+from rlctl.envs.check.probe import probe
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.factory import Factory
-from rlctl.envs.probe import probe
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.surroundings import running_env_code
 from rlctl.errors import UsageError
@@ -34,6 +33,7 @@ from rlctl.storage import trust as signatures
 from rlctl.storage import variables
 from rlctl.storage.checkpoint import Checkpoint
 from rlctl.storage.env_files import describe_edits, with_folder
+from rlctl.storage.files import check_writable
 
 MOST_EPISODES = 1_000_000
 LARGEST_SEED = 2**62
@@ -41,7 +41,7 @@ TRAINING_ONLY = ("env.streams", "env.heuristic", "env.backend", "env.stagger", "
 
 
 class Conditions(Plain, frozen=True):
-    """The settings that bear on an evaluation. Taking the run's own repeats its rounding."""
+    """The settings that an evaluation uses. They default to the run's, so that scores repeat."""
 
     env: EnvSettings
     device: str

@@ -17,10 +17,9 @@ from torch import nn
 
 from rlctl.deploy.c_header import DESCRIPTION, header, symbol_prefix
 from rlctl.deploy.c_runner import compiled, find_compiler
-from rlctl.deploy.export_check import Run, check_export, plausible_inputs
+from rlctl.deploy.export_check import ExportedFunction, check_export, plausible_inputs
 from rlctl.deploy.exported import ExportedPolicy
 from rlctl.deploy.flat_policy import FlatPolicy
-from rlctl.deploy.outputs import check_writable
 from rlctl.deploy.saved import load_model
 from rlctl.envs.making import family_of
 from rlctl.envs.settings import EnvSettings
@@ -30,7 +29,7 @@ from rlctl.imports import require
 from rlctl.nets.model import Model
 from rlctl.schema import checked
 from rlctl.storage.checkpoint import Checkpoint
-from rlctl.storage.files import replacing, writing
+from rlctl.storage.files import check_writable, replacing, writing
 
 FORMATS = {".onnx": "onnx", ".pt2": "pt2", ".h": "c"}
 SUFFIXES = {kind: suffix for suffix, kind in FORMATS.items()}
@@ -156,7 +155,9 @@ def _write_c(policy: ExportedPolicy, file: Path, name: str, description: Mapping
             check_export(policy, run, takes_floats=True)
 
 
-def _write_onnx(program: Any, policy: ExportedPolicy, file: Path, metadata: str) -> Run:
+def _write_onnx(
+    program: Any, policy: ExportedPolicy, file: Path, metadata: str
+) -> ExportedFunction:
     import onnxruntime
 
     converted = _as_onnx(program, policy)
@@ -168,7 +169,7 @@ def _write_onnx(program: Any, policy: ExportedPolicy, file: Path, metadata: str)
     return lambda inputs: dict(zip(outputs, session.run(outputs, inputs), strict=True))
 
 
-def _write_pt2(program: Any, policy: ExportedPolicy, file: Path, metadata: str) -> Run:
+def _write_pt2(program: Any, policy: ExportedPolicy, file: Path, metadata: str) -> ExportedFunction:
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)
     with file.open("wb") as opened:
@@ -177,7 +178,7 @@ def _write_pt2(program: Any, policy: ExportedPolicy, file: Path, metadata: str) 
         return _runner(torch.export.load(opened).module(), policy)
 
 
-def _runner(module: nn.Module, policy: ExportedPolicy) -> Run:
+def _runner(module: nn.Module, policy: ExportedPolicy) -> ExportedFunction:
     def run(inputs: Mapping[str, Array]) -> dict[str, Array]:
         outputs = module(*map(torch.from_numpy, inputs.values()))
         arrays = [each.numpy() for each in (outputs if isinstance(outputs, tuple) else [outputs])]

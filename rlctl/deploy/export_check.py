@@ -15,15 +15,20 @@ from rlctl.nets.distributions import FORBIDDEN, Distribution
 from rlctl.nets.inputs import Image, Scaled, Table
 from rlctl.nets.model import Model
 
-Run = Callable[[Mapping[str, Array]], Mapping[str, Array]]
+ExportedFunction = Callable[[Mapping[str, Array]], Mapping[str, Array]]
 CHECKED_BATCHES = (1, 7, 64)
 # How far rounding may move a log-probability, or a continuous action whose bounds are -1 and 1.
 SLACK = 1e-4
 SAMPLED_BATCH, STANDARD_ERRORS = 512, 7  # chance alone would not stray so far
 
 
-def check_export(policy: ExportedPolicy, exported: Run, *, takes_floats: bool = False) -> None:
-    """If the file `takes_floats`, both sides get only what a float32 can hold."""
+def check_export(
+    policy: ExportedPolicy, exported: ExportedFunction, *, takes_floats: bool = False
+) -> None:
+    """Raises unless the exported file's outputs match the policy's on random inputs.
+
+    If the file `takes_floats`, the inputs are first rounded to float32.
+    """
     generator = np.random.default_rng(0)
     for size in (*CHECKED_BATCHES, SAMPLED_BATCH) if policy.samples else CHECKED_BATCHES:
         inputs = plausible_inputs(policy, size, generator)

@@ -9,8 +9,8 @@ from rlctl import imports
 from rlctl.acting.evaluator import Evaluator
 from rlctl.acting.players import FunctionPlayer, ModelPlayer, Player, RandomPlayer
 from rlctl.deploy.saved import SavedRun, load_run
-from rlctl.envs.backends.single import SingleEnvs
-from rlctl.envs.findings import Findings
+from rlctl.envs.backends.single.envs import SingleEnvs
+from rlctl.envs.check.findings import Findings
 from rlctl.errors import UsageError
 
 # "random", a run or checkpoint, file.py:function, or a function.

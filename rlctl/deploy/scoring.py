@@ -84,7 +84,7 @@ def _run_through(model: Model, episode: Mapping[str, Any], steps: int) -> tuple[
         _column(episode, leaf.name("obs"), leaf.stored_dtype, leaf.shape, steps, steps + 1)
         for leaf in spaces.observations
     ]
-    done = encode_actions(
+    taken = encode_actions(
         model,
         [
             _column(episode, leaf.name("action"), leaf.dtype, leaf.shape, steps).numpy()
@@ -102,7 +102,7 @@ def _run_through(model: Model, episode: Mapping[str, Any], steps: int) -> tuple[
     for rows in torch.arange(min(map(len, seen))).split(SCORED_AT_ONCE):
         # The last observation has no action, and may have no mask: repeat the one before.
         mask = None if masks is None else masks[rows.clamp(max=len(masks) - 1)]
-        action = Action(*(part[rows.clamp(max=steps - 1)] for part in done))
+        action = Action(*(part[rows.clamp(max=steps - 1)] for part in taken))
         state = None if memory is None else RecurrentState(memory, (rows == 0)[:, None])
         output = model.forward([entry[rows] for entry in seen], mask, state)
         values.append(model.popart.to_raw(output.values))

@@ -14,14 +14,13 @@ from gymnasium.error import DependencyNotInstalled
 
 from rlctl.acting.evaluator import Watcher
 from rlctl.console import notify
-from rlctl.deploy.outputs import check_writable
 from rlctl.envs.making import family_of
 from rlctl.envs.protocol import EnvBatch, Episode
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import Array
 from rlctl.errors import UsageError
 from rlctl.imports import missing_extra, require
-from rlctl.storage.files import replacing
+from rlctl.storage.files import check_writable, replacing
 
 FASTEST_GIF = 50  # frames a second; browsers slow down anything faster
 LONGEST_GIF = 1000  # frames, all of which are held in memory

@@ -18,7 +18,7 @@ LEAST_SIDE = 400  # pixels; a smaller frame is enlarged
 
 
 def check_screen() -> None:
-    """Without a screen, SDL would draw into memory and say nothing."""
+    """Refuses `--watch` where there is no screen, since SDL would silently draw into memory."""
     display = _pygame().display
     display.init()
     if display.get_driver() in ("offscreen", "dummy") and "SDL_VIDEODRIVER" not in os.environ:

@@ -1,11 +1,23 @@
 """Replays a function on a GPU, as one CUDA graph."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 
 from rlctl.engine.checking import Backend
 from rlctl.engine.recording import Recording, record
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A graph and its function. The graph knows tensors by address, and would not keep them."""
+
+    graph: torch.cuda.CUDAGraph
+    function: Callable[[], None]
+
+    def __call__(self) -> None:
+        self.graph.replay()
 
 
 def backend() -> Backend:
@@ -27,6 +39,6 @@ def backend() -> Backend:
         graph = torch.cuda.CUDAGraph()
         with torch.cuda.graph(graph, stream=stream):
             function()
-        return graph.replay
+        return Graph(graph, function)
 
     return Backend(record_on_stream, build)

@@ -3,13 +3,15 @@
 from time import perf_counter
 from typing import Any
 
-from rlctl.envs.attributes import Attributes, Changes
 from rlctl.envs.making import make_env, needs_rebuilding
-from rlctl.envs.rewinding import Shared, snapshot_of
 from rlctl.envs.settings import EnvSettings
+from rlctl.envs.state.attributes import Attributes, Changes
+from rlctl.envs.state.rewinding import Shared, snapshot_of
 
 
 class Instance:
+    """One env object, which can be reset, restored or made anew."""
+
     def __init__(
         self, settings: EnvSettings, *, render: bool = False, rewinding: Shared | None = None
     ) -> None:

@@ -13,10 +13,10 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
 from rlctl import imports
-from rlctl.envs import contract
 from rlctl.envs.backends.atari.family import Atari
 from rlctl.envs.backends.atari.games import make_single
 from rlctl.envs.backends.atari.ids import names_atari_game
+from rlctl.envs.check import contract
 from rlctl.envs.conventions.base import sub_envs
 from rlctl.envs.conventions.recognising import adapted, convention_of
 from rlctl.envs.factory import is_importable
@@ -146,6 +146,16 @@ def layers(env: Any) -> list[Any]:
     return found
 
 
+def time_limit_of(env: Any) -> int | None:
+    """The least limit in the env's registration and its `TimeLimit` wrappers."""
+    limits = [getattr(getattr(env, "spec", None), "max_episode_steps", None)]
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        env = env.env
+    return min(filter(None, limits), default=None)
+
+
 def is_pettingzoo(env: Any) -> bool:
     return hasattr(env, "possible_agents") or takes_turns(env)
 
@@ -216,8 +226,8 @@ def _make_registered(settings: EnvSettings, kwargs: dict[str, Any]) -> Any:
 def _make_vector(settings: EnvSettings, kwargs: dict[str, Any]) -> Any:
     if _factory(settings) or settings.is_atari:
         raise UsageError(
-            f"env.backend=vector is for a Gymnasium id's own vector env, and {settings.id} needs "
-            "none. Leave env.backend out."
+            "env.backend=vector takes only a Gymnasium id that has a vector env of its own. "
+            f"Leave env.backend out for {settings.id}."
         )
     spec = _spec(settings)
     factory = _entry_point(spec, vector=True)

@@ -6,9 +6,9 @@ from rlctl.envs.backends.atari.games import can_thread
 from rlctl.envs.backends.atari.threaded import ThreadedAtari
 from rlctl.envs.backends.batched.envs import BatchedEnvs
 from rlctl.envs.backends.envpool import EnvPool
-from rlctl.envs.backends.single import SingleEnvs
+from rlctl.envs.backends.single.envs import SingleEnvs
+from rlctl.envs.check.findings import Findings
 from rlctl.envs.episode_plan import EpisodePlan
-from rlctl.envs.findings import Findings
 from rlctl.envs.making import family_of, make_env
 from rlctl.envs.protocol import EnvBatch
 from rlctl.envs.settings import EnvSettings

@@ -151,11 +151,11 @@ class Spaces(Plain, frozen=True):
                 leaf.name("obs"): f"{leaf} from {leaf.low}" if leaf.discrete else str(leaf)
                 for leaf in spaces.observations
             }
-            done = {
+            actions = {
                 leaf.name("action"): f"{leaf} from {leaf.low[:4]} to {leaf.high[:4]}"
                 for leaf in spaces.actions
             }
-            return seen | done | ({MASK_KEY: "present"} if spaces.mask else {})
+            return seen | actions | ({MASK_KEY: "present"} if spaces.mask else {})
 
         old, new = entries(self), entries(other)
         for name in old | new:
@@ -183,11 +183,11 @@ def describe(observation: Any, action: Any, stack: int, drop: Collection[str]) -
             left_out.append(key)
         elif path[:1] != (MASK_KEY,):
             seen.append(_leaf(path, in_tuple, space, stack, observed=True))
-    done = [_leaf(*each, stack=1, observed=False) for each in _walk(action)]
-    if not any(leaf.size for leaf in seen) or not any(leaf.size for leaf in done):
+    actions = [_leaf(*each, stack=1, observed=False) for each in _walk(action)]
+    if not any(leaf.size for leaf in seen) or not any(leaf.size for leaf in actions):
         raise UsageError("The env needs at least one numeric observation entry, and an action.")
     return Spaces(
-        tuple(leaf for leaf in seen if leaf.size), tuple(done), stack, None, 1, (*left_out,)
+        tuple(leaf for leaf in seen if leaf.size), tuple(actions), stack, None, 1, (*left_out,)
     )
 
 

@@ -46,12 +46,14 @@ def save_global_generators() -> Callable[[], None]:
     python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
     torch = sys.modules.get("torch")
     torch_state = torch.get_rng_state() if torch else None
+    on_gpus = torch.cuda.get_rng_state_all() if torch and torch.cuda.is_initialized() else ()
 
     def put_back() -> None:
         random.setstate(python_state)
         np.random.set_state(numpy_state)  # noqa: NPY002
         if torch:
             torch.set_rng_state(torch_state)
+            torch.cuda.set_rng_state_all(on_gpus)
 
     return put_back
 

@@ -44,7 +44,7 @@ def as_entry(value: Any, name: str, shape: tuple[int, ...], dtype: np.dtype[Any]
             changed = array.astype(dtype) != array
         if np.count_nonzero(changed):
             raise EnvMistake(
-                f"{name} holds {array[changed].flat[0]:g}, which its space's dtype, {dtype}, cannot"
+                f"{name} holds {array[changed].flat[0]:g}, which does not fit its space's {dtype}"
             )
     return array.reshape(shape)
 

@@ -17,7 +17,7 @@ from rlctl.exploration.rarity import Rarity
 from rlctl.nets.model import Model
 
 GOALS, NEW_GOALS = 128, 8  # the points that are kept, and how many of them a rollout may replace
-SURPRISE = 0.5  # what a nat of it is worth, in standard deviations of the distance
+ENTROPY_WEIGHT = 0.5  # what a nat is worth, in standard deviations of the distance
 
 
 class Bonus:
@@ -60,7 +60,7 @@ class Bonus:
         tally = self.rarity.tally
         novelty *= tally.in_episodes
         goal_pull *= 0 if self.goals is None else tally.in_steps
-        bonus = novelty * (self._standardised(distances) + SURPRISE * self._surprise())
+        bonus = novelty * (self._standardised(distances) + ENTROPY_WEIGHT * self._entropy_bonus())
         if self.goals is not None:
             bonus -= goal_pull * self._standardised(torch.cdist(points, self.goals).amin(-1))
         stream = stream_weights.abs().argmax()
@@ -77,7 +77,7 @@ class Bonus:
         counts = self.rollout.continues()
         return standardised(distances.flatten(), counts.flatten(), centre=True).view_as(distances)
 
-    def _surprise(self) -> Tensor:
+    def _entropy_bonus(self) -> Tensor:
         """-ln π of each discrete action, less its mean.
 
         Without it, the policy settles on the most novel path that it knows, and looks no further.

@@ -28,12 +28,15 @@ class Tally(Plain, frozen=True):
 
 
 class Rarity:
-    """Two rarities, each of which falls from 1 to 0 as reward becomes common, and never rises.
+    """Tracks two weights that fall from 1 to 0 as reward becomes common.
 
-    They do not rise because a policy that has learnt never to fail sees only the usual reward
-    again. An episode is rewarded if a step pays other than the usual reward, or ends it with a
-    reward that is not 0. So -1 at every step is no reward, but putting an end to it is. A step is
-    in a goal if it pays more than usual, as the one before it did.
+    `in_episodes` scales the novelty bonus by the share of episodes that are rewarded, and
+    `in_steps` scales the goal bonus by the share of steps in a goal. They never rise, because a
+    policy that has learnt never to fail sees only the usual reward again.
+
+    An episode is rewarded if a step pays other than the usual reward, or ends it with a reward that
+    is not 0. So -1 at every step is no reward, but putting an end to it is. A step is in a goal if
+    it pays more than usual, as the one before it did.
     """
 
     def __init__(self, slots: int) -> None:

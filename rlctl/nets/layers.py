@@ -85,16 +85,18 @@ class Lstm(nn.Module):
         x is [time * batch, inputs], memory [batch, 2 units], and the flags [time, batch].
         """
         hidden, cell = memory.chunk(2, dim=1)
-        drives = self.from_input(x).view(first.shape[0], -1, 4 * self.units)
+        projections = self.from_input(x).view(first.shape[0], -1, 4 * self.units)
         keeps, outputs = (~first).float()[..., None], []
-        for step, (drive, keep) in enumerate(zip(drives.unbind(), keeps.unbind(), strict=True)):
+        for step, (projected, keep) in enumerate(
+            zip(projections.unbind(), keeps.unbind(), strict=True)
+        ):
             old_hidden = hidden * keep
-            summed = torch.addmm(drive, old_hidden, self.from_hidden)
+            summed = torch.addmm(projected, old_hidden, self.from_hidden)
             gates, candidate = summed.split([3 * self.units, self.units], dim=1)
-            let_in, hold, let_out = gates.sigmoid().chunk(3, dim=1)
+            input_gate, forget_gate, output_gate = gates.sigmoid().chunk(3, dim=1)
             old_cell = cell * keep
-            cell = hold * old_cell + let_in * candidate.tanh()
-            hidden = let_out * cell.tanh()
+            cell = forget_gate * old_cell + input_gate * candidate.tanh()
+            hidden = output_gate * cell.tanh()
             outputs.append(hidden)
             if waiting is not None:
                 waits = waiting[step, :, None]

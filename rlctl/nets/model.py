@@ -19,7 +19,7 @@ from rlctl.nets.own_modules import OwnModule
 from rlctl.nets.settings import Heads, NetworkSettings
 from rlctl.nets.twin_q import TwinQ
 
-LOG_SD_RANGE = (math.log(0.01), math.log(2))
+LOG_SD_RANGE = (math.log(0.01), math.log(2))  # stored weights depend on it
 
 
 class Output(NamedTuple):

@@ -17,8 +17,7 @@ class OwnModule(nn.Module):
         """`reference` names a function or class that takes one input's `shape`."""
         super().__init__()
         make = imports.load(reference)
-        wants_padding = _takes_second_argument(make, if_optional=len(shape) == 3)
-        module = make(shape, same_padding) if wants_padding else make(shape)
+        module = make(shape, same_padding) if _takes_padding(make) else make(shape)
         if not isinstance(module, nn.Module):
             raise UsageError(f"{reference} must return a torch module, not {module!r}.")
         self.module = module
@@ -44,15 +43,11 @@ class OwnModule(nn.Module):
         return encoded
 
 
-def _takes_second_argument(make: Any, *, if_optional: bool) -> bool:
-    """Whether to pass `same_padding`. Off images, an optional parameter is for something else."""
+def _takes_padding(make: Any) -> bool:
+    """Whether its second parameter is required or is named `same_padding`."""
     signature = inspect.signature(make)
-
-    def accepts(count: int) -> bool:
-        try:
-            signature.bind(*range(count))
-        except TypeError:
-            return False
+    try:
+        signature.bind("shape")
+    except TypeError:
         return True
-
-    return accepts(2) and (if_optional or not accepts(1))
+    return list(signature.parameters)[1:2] == ["same_padding"]

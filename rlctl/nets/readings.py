@@ -73,7 +73,7 @@ def _reading(leaf: Leaf, stack: int, settings: NetworkSettings, has_boards: bool
         return Reading(encoder, None if leaf.discrete else scaling)
     height, width = sides
     padding = (remainder_padding(encoder, height), remainder_padding(encoder, width))
-    # Light and depth have a lower bound. Without one it may be a table, with units along any axis.
+    # Pixels have a lower bound. Without one it may be a table, so each number gets its own scale.
     is_table = leaf.low[0] < -LARGEST_PICTURE_RANGE and not is_board
     scaling = _scaling(leaf, leaf.size if is_table else leaf.size // (height * width), IMAGE_LIMIT)
     if not normalises:
@@ -96,7 +96,7 @@ def _encoder_for(leaf: Leaf, frame: tuple[int, ...], shorter_side: int) -> str:
     # Two axes may as well be a table of numbers, each with a scale of its own.
     is_bounded = 0 < leaf.high[0] - leaf.low[0] < LARGEST_PICTURE_RANGE
     is_picture = len(frame) == 3 or leaf.dtype == "uint8" or (is_bounded and shorter_side >= 32)
-    # Small grids hold codes more often than light, and a normaliser suits those.
+    # A small grid usually holds category codes and not pixels, so it goes to the dense layers.
     if not is_picture or shorter_side < 20:
         return "mlp"
     return "atari" if shorter_side >= 64 else "simple_cnn"

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from rlctl.nets.layers import Dense, mlp
 from rlctl.nets.settings import Heads
 
-LARGEST_GAIN = 4
+LARGEST_GAIN = 4  # stored weights depend on it, and on the formula below
 
 
 class TwinQ(nn.Module):

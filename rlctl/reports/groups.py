@@ -7,6 +7,7 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from rlctl.reports.intervals import interquartile_mean, mean_interval
+from rlctl.schema import GROUP_KEYS
 from rlctl.storage.metrics import of_policies
 from rlctl.storage.status import Status
 
@@ -16,13 +17,13 @@ INCIDENTAL = (
     "tensorboard",
     "wandb",
     "mlflow",
+    "device",
+    "engine",
     "threads",
     "env.workers",
     "env.folder",
     "eval.every",
 )
-# A preset sets many keys at once, so its name is shown in place of them all.
-PRESETS = {"env": "env.id", "algo": "algo.name", "network": "network.encoder"}
 
 
 class Group(NamedTuple):
@@ -44,6 +45,13 @@ class Group(NamedTuple):
         return list({run.config["seed"]: run for run in scored}.values())
 
     @property
+    def repeats(self) -> list[Status]:
+        """The finished runs that do not count, since a later one has the same seed."""
+        latest = {run.config["seed"]: run for run in self.counted}
+        finished = (run for run in self.runs if run.state == "finished")
+        return [run for run in finished if latest.get(run.config["seed"], run) is not run]
+
+    @property
     def measure(self) -> str:
         """What the scores are, such as "return" or "rating"."""
         return self.runs[0].measure.name(next((run.row for run in self.runs if run.row), {}))
@@ -53,7 +61,7 @@ class Group(NamedTuple):
         return str(self.runs[0].config.get("env.id"))
 
     @property
-    def contest(self) -> tuple[str, str, str]:
+    def comparison_key(self) -> tuple[str, str, str]:
         """Only groups that agree in this have scores that can be compared."""
         return self.env, str(self.runs[0].config.get("eval.env.id")), self.measure
 
@@ -98,18 +106,17 @@ class Group(NamedTuple):
 
 
 def ranked_groups(runs: Sequence[Status]) -> list[Group]:
-    """Groups the runs by their settings. Each contest is ranked apart, provisional groups last."""
+    """Groups the runs by their settings. Each env and measure is ranked apart."""
     swept = [key for key in _keys(run.swept for run in runs) if key != "seed"]
     by_setting: dict[str, list[Status]] = {}
+    budgets = {_key(run, swept, "auto"): run.config["steps"] for run in runs if run.row}
     for run in runs:
-        setting = {
-            key: value
-            for key, value in run.config.items()
-            if key in swept or not (key == "seed" or key.startswith(INCIDENTAL))
-        }
-        by_setting.setdefault(json.dumps(setting, sort_keys=True, default=str), []).append(run)
+        steps = run.config["steps"]
+        if steps == "auto":  # until the job starts, when it comes to the same as for its like
+            steps = budgets.get(_key(run, swept, steps), steps)
+        by_setting.setdefault(_key(run, swept, steps), []).append(run)
     settings = [_described(json.loads(key), same[0]) for key, same in by_setting.items()]
-    shown = _telling_keys(settings, swept)
+    shown = _distinguishing_keys(settings, swept)
     groups = [
         Group({key: setting[key] for key in shown if key in setting}, same)
         for setting, same in zip(settings, by_setting.values(), strict=True)
@@ -131,15 +138,26 @@ def typed(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
 
 
+def _key(run: Status, swept: Sequence[str], steps: Any) -> str:
+    """The settings that bear on what the run learns, with these `steps`, as JSON."""
+    setting = {
+        key: value
+        for key, value in run.config.items()
+        if key in swept or not (key == "seed" or key.startswith(INCIDENTAL))
+    }
+    return json.dumps(setting | {"steps": steps}, sort_keys=True, default=str)
+
+
 def _described(setting: dict[str, Any], run: Status) -> dict[str, Any]:
-    presets = {name: setting.get(key) for name, key in PRESETS.items()}
+    """The setting, with its presets' names first: each is shown in place of the keys it sets."""
+    presets = {name: setting.get(key) for name, key in GROUP_KEYS.items()}
     return presets | run.swept | setting
 
 
-def _telling_keys(settings: Sequence[Mapping[str, Any]], swept: Sequence[str]) -> list[str]:
+def _distinguishing_keys(settings: Sequence[Mapping[str, Any]], swept: Sequence[str]) -> list[str]:
     """What was swept, then whatever else differs between settings that agree so far."""
     shown = list(swept)
-    for candidates in (list(PRESETS), _keys(settings)):
+    for candidates in (list(GROUP_KEYS), _keys(settings)):
         seen = [repr([setting.get(key) for key in shown]) for setting in settings]
         for key in candidates:
             values = (repr(setting.get(key)) for setting in settings)
@@ -154,4 +172,4 @@ def _keys(mappings: Iterable[Mapping[str, Any]]) -> list[str]:
 
 def _rank(group: Group) -> tuple[tuple[str, ...], bool, bool, float]:
     returns = [run.score for run in group.counted if run.score is not None]
-    return group.contest, not returns, group.is_provisional, -fmean(returns or [0])
+    return group.comparison_key, not returns, group.is_provisional, -fmean(returns or [0])

@@ -20,15 +20,20 @@ def mean_interval(values: Sequence[float], distinct: int | None = None) -> tuple
     mean = float(np.mean(values))
     if count == 1:
         return mean, mean
-    reach = _t(count - 1) * float(np.std(values, ddof=1)) / math.sqrt(count)
-    return mean - reach, mean + reach
+    half_width = _t(count - 1) * float(np.std(values, ddof=1)) / math.sqrt(count)
+    return mean - half_width, mean + half_width
 
 
 def share_interval(share: float, count: int) -> tuple[float, float]:
     """Wilson's 95% interval for a share of `count` trials. It stays within 0 and 1."""
-    pull = Z**2 / count
-    centre, reach = share + pull / 2, math.sqrt(pull * (share * (1 - share) + pull / 4))
-    return max(0.0, (centre - reach) / (1 + pull)), min(1.0, (centre + reach) / (1 + pull))
+    z2_over_n = Z**2 / count
+    centre, half_width = (
+        share + z2_over_n / 2,
+        math.sqrt(z2_over_n * (share * (1 - share) + z2_over_n / 4)),
+    )
+    return max(0.0, (centre - half_width) / (1 + z2_over_n)), min(
+        1.0, (centre + half_width) / (1 + z2_over_n)
+    )
 
 
 def interquartile_mean(values: Sequence[float]) -> float:
@@ -36,8 +41,8 @@ def interquartile_mean(values: Sequence[float]) -> float:
     return float(np.sort(np.repeat(values, 4))[len(values) : 3 * len(values)].mean())
 
 
-def _t(freedom: int) -> float:
-    """The 97.5% point of Student's t: tabled, then by Fisher's expansion in 1 / freedom."""
-    if freedom <= 5:
-        return (12.7062, 4.3027, 3.1824, 2.7764, 2.5706)[freedom - 1]
-    return Z + 2.37227 / freedom + 2.8225 / freedom**2 + 2.5558 / freedom**3 + 1.5895 / freedom**4
+def _t(df: int) -> float:
+    """The 97.5% point of Student's t: tabled, then by Fisher's expansion in 1 / df."""
+    if df <= 5:
+        return (12.7062, 4.3027, 3.1824, 2.7764, 2.5706)[df - 1]
+    return Z + 2.37227 / df + 2.8225 / df**2 + 2.5558 / df**3 + 1.5895 / df**4

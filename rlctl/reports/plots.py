@@ -10,11 +10,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rlctl.errors import UsageError
 from rlctl.imports import require
 from rlctl.reports.groups import Group, label
 from rlctl.reports.intervals import mean_interval
-from rlctl.storage.files import replacing
+from rlctl.storage.files import check_writable, replacing
 from rlctl.storage.status import read_rows
 
 FORMATS = (".png", ".svg", ".pdf")
@@ -26,12 +25,11 @@ Array = NDArray[np.float64]
 
 def plot(groups: Sequence[Group], file: Path) -> None:
     """Draws the curves into `file`, with a panel for each env, since their scales differ."""
-    if file.suffix.lower() not in FORMATS or file.is_dir():
-        raise UsageError(f"--plot {file} must name a .png, .svg or .pdf file.")
+    check_writable(file, *FORMATS)
     matplotlib = require("matplotlib", extra="plot", purpose="--plot")
     from matplotlib.figure import Figure
 
-    panels = [list(same) for _, same in groupby(groups, lambda group: group.contest)]
+    panels = [list(same) for _, same in groupby(groups, lambda group: group.comparison_key)]
     columns = math.ceil(math.sqrt(len(panels)))
     rows = math.ceil(len(panels) / columns)
     settings = dict.fromkeys(_setting(each) for panel in panels for each in panel[:MOST_CURVES])

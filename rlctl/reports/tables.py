@@ -54,7 +54,7 @@ def run_line(run: Status, name: str) -> Text:
 
 
 def rounded(value: float | None, spread: float = 0) -> str:
-    """The value as text, to the second digit of the spread, or with none to four digits."""
+    """Formats the value to the second digit of `spread`, or to four digits if that is 0."""
     if value is None:
         return "-"
     unit = max(spread / 10, abs(value) / 1e5) if spread else abs(value) / 1000
@@ -97,7 +97,7 @@ def _table(groups: Sequence[Group], screen: Console) -> Table:
     for heading in headings:
         table.add_column(Text(heading), justify="right", no_wrap=True)
     for number, (setting, row) in enumerate(zip(settings, figures, strict=True)):
-        if number and groups[number].contest != groups[number - 1].contest:
+        if number and groups[number].comparison_key != groups[number - 1].comparison_key:
             table.add_section()
         values = [typed(setting[key]) if key in setting else "-" for key in keys]
         table.add_row(*map(Text, [*values, *(row.get(heading, "-") for heading in headings)]))
@@ -112,11 +112,12 @@ def _width(key: str, settings: Sequence[Mapping[str, Any]]) -> int:
 
 def _figures(group: Group) -> dict[str, str]:
     figures, done = group.figures(), sum(run.state == "finished" for run in group.runs)
+    done, total = done - len(group.repeats), len(group.runs) - len(group.repeats)
     interval = figures["ci95"]
     mark = "~" if group.is_provisional and group.counted else ""
     spread = (interval[1] - interval[0]) / 2 if interval else 0
     return {
-        "runs": str(done) if done == len(group.runs) else f"{done}/{len(group.runs)}",
+        "runs": str(done) if done == total else f"{done}/{total}",
         "mean": mark + rounded(figures["mean_return"], spread),
         "95% interval": " to ".join(rounded(end, spread) for end in interval) if interval else "-",
         "IQM": rounded(figures["iqm_return"], spread),
@@ -129,9 +130,12 @@ def _note(groups: Sequence[Group]) -> str:
     with_both = [run for run in counted if run.measure.is_about_episodes(run.row)]
     unevaluated = sum("eval_return" not in run.row for run in with_both)
     shown = set(map(_meaning, counted))
+    repeats = ", ".join(str(run.folder.path) for group in groups for run in group.repeats)
     notes = {
+        f"Left out, since a later run has the same settings and seed: {repeats}": bool(repeats),
         f"The mean is of each run's {' or '.join(sorted(shown))}.": bool(shown),
-        "Different envs and measures are ranked apart.": len({g.contest for g in groups}) > 1,
+        "Different envs and measures are ranked apart.": len({g.comparison_key for g in groups})
+        > 1,
         "~ is the latest figure from the training of runs that are not finished.": any(
             group.is_provisional and group.counted for group in groups
         ),

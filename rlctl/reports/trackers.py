@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from rlctl.schema import flattened
-from rlctl.storage.files import write_whole
+from rlctl.storage.files import replacing
 from rlctl.storage.metrics import Row
 
 PROJECT = "rlctl"  # unless the tracker's own environment variable names another
@@ -58,7 +58,7 @@ class WeightsAndBiases(Tracker):
     def __init__(self, run: Path, config: Mapping[str, Any], step: int) -> None:
         wandb, id_file = import_module("wandb"), run / "wandb-id"
         if not id_file.exists():
-            write_whole(id_file, secrets.token_hex(6).encode())
+            _write_id(id_file, secrets.token_hex(6))
         self.record = wandb.init(
             id=id_file.read_text().strip(),
             resume="allow",
@@ -91,7 +91,7 @@ class Mlflow(Tracker):
         self.client, self.entities = mlflow.MlflowClient(), mlflow.entities
         if not id_file.exists():
             record = self.client.create_run(self._experiment(), run_name=_name_of(run))
-            write_whole(id_file, record.info.run_id.encode())
+            _write_id(id_file, record.info.run_id)
         self.id = id_file.read_text().strip()
         self.client.update_run(self.id, status="RUNNING")
         recorded = self.client.get_run(self.id).data
@@ -139,3 +139,9 @@ TRACKERS: tuple[type[Tracker], ...] = (TensorBoard, WeightsAndBiases, Mlflow)
 def _name_of(run: Path) -> str:
     """A sweep's jobs have only numbers, so they take its name too."""
     return f"{run.parent.name}/{run.name}" if run.name.isdecimal() else run.name
+
+
+def _write_id(file: Path, identifier: str) -> None:
+    """Each file has a draft of its own, since each tracker writes from its own thread."""
+    with replacing(file) as draft:
+        draft.write_text(identifier)

@@ -160,10 +160,10 @@ def read(path: Path) -> Checkpoint:
 
 @contextmanager
 def restoring(path: Path) -> Iterator[None]:
-    """Reports any failure on the file's contents as `Damaged`. A checksum proves no sense."""
+    """Turns an error in the block into `Damaged`: a file with a right checksum may be invalid."""
     try:
         yield
-    except RlctlError:
+    except (RlctlError, MemoryError):
         raise
     except Exception as error:
         reason = textwrap.shorten(f"{type(error).__name__}: {error}", 200)
@@ -171,7 +171,7 @@ def restoring(path: Path) -> Iterator[None]:
 
 
 def _check_version(path: Path, version: int) -> None:
-    """Neither is `Damaged`: a sound file must not be passed over or set aside."""
+    """Refuses a version that it cannot read. A `Damaged` file would be skipped and renamed."""
     if version > VERSION:
         raise UsageError(
             f"{path} is too new: it has format version {version}, and this rlctl reads up to "
@@ -185,11 +185,16 @@ def _check_version(path: Path, version: int) -> None:
 
 
 def _body(path: Path) -> memoryview:
-    with path.open("rb") as file:
-        if file.read(len(MAGIC)) != MAGIC:
-            raise Damaged(f"{path} is not an rlctl checkpoint.")
-        file.seek(0)
-        content = memoryview(file.read())
+    try:
+        with path.open("rb") as file:
+            if file.read(len(MAGIC)) != MAGIC:
+                raise Damaged(f"{path} is not an rlctl checkpoint.")
+            file.seek(0)
+            content = memoryview(file.read())
+    except FileNotFoundError:  # a running job has pruned it
+        raise Damaged(f"There is no {path}.") from None
+    except OSError as error:  # which says nothing of the file itself
+        raise RlctlError(f"Cannot read {path}: {error.strerror or error}.") from None
     if hashlib.sha256(content[:-DIGEST_BYTES]).digest() != content[-DIGEST_BYTES:]:
         raise Damaged(f"{path} is cut short or altered: its checksum does not match.")
     return content[len(MAGIC) : -DIGEST_BYTES]

@@ -8,11 +8,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from rlctl.errors import RlctlError
+from rlctl.errors import RlctlError, UsageError
 
 # How a file system says that it lacks an operation, as SMB, FUSE and some NFS mounts do.
 UNSUPPORTED = (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP)
 PATIENCE_SECONDS, RETRY_SECONDS = 10, 0.05  # for a file that another program has open
+
+
+def check_writable(file: Path, *suffixes: str) -> None:
+    """Refuses a file that cannot be written, before the work that would fill it."""
+    if suffixes and file.suffix.lower() not in suffixes:
+        raise UsageError(f"Cannot write {file}: the name must end in {' or '.join(suffixes)}.")
+    if os.path.isdir(file):
+        raise UsageError(f"Cannot write {file}: it is a folder. Name a file.")
+    folder = next(parent for parent in file.absolute().parents if os.path.exists(parent))
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        raise UsageError(f"Cannot write {file}: {folder} is not a folder that you can write to.")
 
 
 @contextmanager
@@ -62,7 +73,7 @@ def sync(descriptor: int) -> None:
 
 
 def _replace(draft: Path, path: Path) -> None:
-    """Windows refuses while either is open, as in `rlctl report` or a virus scanner."""
+    """Renames the draft. On Windows it waits while another program has either file open."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while sys.platform == "win32" and time.monotonic() < deadline:
         with suppress(PermissionError):

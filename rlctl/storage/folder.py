@@ -9,6 +9,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import yaml
 
 from rlctl.console import command
@@ -16,6 +17,7 @@ from rlctl.errors import UsageError
 from rlctl.storage import checkpoint, lock, replay_parts
 from rlctl.storage.checkpoint import Checkpoint, Damaged
 from rlctl.storage.files import prune, write_whole, writing
+from rlctl.storage.metrics import Row
 
 SWEEP_FILE = "sweep.yaml"
 Notify = Callable[[str], None]
@@ -29,7 +31,7 @@ class RunFolder:
         self.checkpoints = path / "checkpoints"
         self.best = self.checkpoints / "best.ckpt"
         self.replay = path / "replay"
-        self.finished_file = path / "finished"  # holds the step at which the run ended early
+        self.finished_file = path / "finished"  # holds the last metrics of a run that ended early
 
     @classmethod
     def around(cls, file: Path) -> "RunFolder | None":
@@ -56,12 +58,15 @@ class RunFolder:
     def step_file(self, step: int) -> Path:
         return self.checkpoints / f"step-{step:010d}.ckpt"
 
-    def mark_finished(self, step: int) -> None:
-        """Notes that the run ended here, short of its `steps`, for reports to see."""
-        write_whole(self.finished_file, f"{step}\n".encode())
+    def mark_finished(self, row: Row) -> None:
+        """Notes that the run ended short of its `steps`, with these figures, for reports to see."""
+        write_whole(self.finished_file, msgspec.json.encode(row))
 
-    def was_finished_at(self, step: int) -> bool:
-        return self.finished_file.exists() and self.finished_file.read_text() == f"{step}\n"
+    def final_row(self) -> Row | None:
+        """What `mark_finished` was given, unless the run has gone on since."""
+        with suppress(FileNotFoundError, msgspec.DecodeError):
+            return msgspec.json.decode(self.finished_file.read_bytes(), type=Row)
+        return None
 
     def steps(self) -> dict[int, Path]:
         """The checkpoint files by step, newest first."""
@@ -70,7 +75,7 @@ class RunFolder:
         return dict(sorted(found.items(), reverse=True))
 
     def newest_sound(self, notify: Notify) -> tuple[Path, Checkpoint] | None:
-        """The best counts too: after a kill, it may be later than all the others."""
+        """The readable checkpoint with the highest step. After a kill, that may be the best."""
         best = self.read_best()
         for step, file in self.steps().items():
             if best and best.step > step:

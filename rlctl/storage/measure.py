@@ -16,7 +16,7 @@ class Measure(NamedTuple):
     metric: str = "return"
 
     def name(self, row: Row) -> str:
-        """A competitive run's returns cancel out, so its rating takes their place."""
+        """The metric's name. It is `rating` in a competitive run, whose returns cancel out."""
         return "rating" if self.metric == "return" and "rating" in row else self.metric
 
     def evaluated(self, row: Row) -> float | None:

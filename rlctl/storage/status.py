@@ -48,10 +48,11 @@ def read_status(path: Path, metric: str | None = None) -> Status:
     if not isinstance(steps, int | float) and steps != "auto":  # as it is until a job starts
         raise UsageError(f"{path} is not a run folder: its config has no steps.")
     rows, outcome = read_rows(folder, TAIL_BYTES), folder.outcome()
-    row = rows[-1] if rows else {}
+    final = folder.final_row()
+    row = final or (rows[-1] if rows else {})
     state: State = "stopped" if folder.holds_run() else "not started"
     saved_step = min(row.get("step", 0), max(folder.steps(), default=0))
-    if (steps != "auto" and saved_step >= steps) or folder.was_finished_at(row.get("step", 0)):
+    if (steps != "auto" and saved_step >= steps) or final:
         state = "finished"
     elif is_running(folder):
         state = "running"

@@ -10,13 +10,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from rlctl.envs.probe import probe
+from rlctl.envs.check.probe import probe
 from rlctl.envs.surroundings import running_env_code
 from rlctl.errors import UsageError
 from rlctl.schema import flattened
 from rlctl.storage.folder import find_checkpoint
 from rlctl.sweeps.launchers import Launcher
-from rlctl.sweeps.worker import settle_in
+from rlctl.sweeps.worker import init_worker
 from rlctl.training.settings import Settings, resolve
 
 Config = dict[str, Any]
@@ -26,7 +26,8 @@ def check_jobs(configs: Sequence[Config], launcher: Launcher) -> list[Config | U
     """Each config as it will run from any working folder, or what is wrong with it."""
     # Jobs that differ only in seeds and rates are built alike, so one of them is tried.
     shapes = [
-        repr([pair for pair in flattened(each).items() if _shapes(*pair)]) for each in configs
+        repr([pair for pair in flattened(each).items() if _affects_build(*pair)])
+        for each in configs
     ]
     firsts = [shapes.index(shape) == number for number, shape in enumerate(shapes)]
     check = partial(_checked, owner=os.getpid(), runs_here=launcher.kind != "cluster")
@@ -40,18 +41,20 @@ def check_jobs(configs: Sequence[Config], launcher: Launcher) -> list[Config | U
     return list(pool(map(delayed(check), configs, firsts)))
 
 
-def _shapes(key: str, value: Any) -> bool:
+def _affects_build(key: str, value: Any) -> bool:
     return key != "seed" and not (key.startswith("algo.") and isinstance(value, float))
 
 
 def _checked(config: Config, build: bool, owner: int, runs_here: bool) -> Config | UsageError:
-    settle_in(owner)
+    init_worker(owner)
     try:
         settings = resolve(config)
         if settings.init_from:
             source = Path(settings.init_from).expanduser().resolve()
             find_checkpoint(source, False, lambda _: None)
             settings = replace(settings, init_from=str(source))
+        if settings.demos and not settings.demos.startswith("minari:"):
+            settings = replace(settings, demos=str(Path(settings.demos).expanduser().resolve()))
         if build:
             _try_out(settings, runs_here)
     except UsageError as mistake:

@@ -25,7 +25,6 @@ KINDS: dict[str, Kind] = {
     "LocalLauncher": "submitit_local",
 }
 SWEEP_FOLDER = "<sweep folder>"  # stands for hydra.sweep.dir, so that a sweep can be moved
-MOST_TIMEOUTS = 100
 
 
 class Launcher(Plain, frozen=True):
@@ -43,9 +42,6 @@ class Launcher(Plain, frozen=True):
             )
         if settings.get("n_jobs") == 0:
             raise UsageError("hydra.launcher.n_jobs must be a count, or -1 for one on each core.")
-        typed = any("launcher.max_num_timeout=" in each for each in config.hydra.overrides.hydra)
-        if settings.get("max_num_timeout") == 0 and not typed:
-            settings["max_num_timeout"] = MOST_TIMEOUTS  # the plugin's default never requeues
         return cls(settings, {name: str(value) for name, value in environment.items()})
 
     @property

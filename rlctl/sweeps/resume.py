@@ -53,7 +53,8 @@ def resume_sweep(path: Path, typed: Sequence[str], trusted: bool) -> None:
             notify(f"This sweep is finished. To extend it: {command('resume', path, more)}")
             runner.sum_up()
             return
-        folder.write(runner.launcher, sweep.is_search, search)
+        if trusted or is_own(sweep):  # otherwise its own launcher stays, for a resume with --trust
+            folder.write(runner.launcher, sweep.is_search, search)
         for number, job in jobs.items():
             if number in left or new_trials:  # new trials take the first job's changes
                 folder.write_job(number, job.swept, job.config, job.changes | changes)
@@ -99,6 +100,8 @@ def _checked(changes: dict[str, Any], jobs: dict[int, Job], trusted: bool) -> di
 
 def _is_left(folder: SweepFolder, number: int, changes: dict[str, Any]) -> bool:
     run = read_status(folder.job(number).path)
+    if run.state == "finished" and not changes.keys() & {"steps", "stop.minutes"}:
+        return False
     done, steps = run.row.get("step", 0), changes.get("steps", run.config["steps"])
     if "stop.minutes" in changes and changes["stop.minutes"] != run.config["stop.minutes"]:
         return True

@@ -30,7 +30,7 @@ class Runner:
     def __init__(self, folder: SweepFolder, launcher: Launcher, trusted: bool = False) -> None:
         self.folder, self.launcher, self.trusted = folder, launcher, trusted
         self.permit = folder.path.resolve() / f".permit-{secrets.token_hex(4)}"
-        self.signals, self.awaited, self.telling = Signals(self._pass_on), list[int](), Lock()
+        self.signals, self.awaited, self.report_lock = Signals(self._pass_on), list[int](), Lock()
         if launcher.kind == "cluster":  # its jobs go on when the user logs out
             self.signals.numbers = tuple(n for n in self.signals.numbers if n not in HANG_UP)
         self.screen = console()
@@ -117,17 +117,23 @@ class Runner:
     def _in_pool(self, launch: Launch, numbers: Sequence[int]) -> None:
         """Runs jobs under joblib. If a worker dies, it retries the suspects one at a time."""
         while numbers and not self.signals.received:
+            attempts = {number: self._log_time(number) for number in numbers}
             try:
                 return launch(numbers)
             except Exception as error:
                 if not _is_death(error):
                     raise
             left = [number for number in numbers if not self.folder.job(number).outcome()]
-            suspects = [number for number in left if self.folder.job(number).log.exists()] or left
+            suspects = [n for n in left if self._log_time(n) != attempts[n]] or left
             for number in suspects:
                 self._alone(launch, number)
             numbers = [number for number in left if number not in suspects]
         return None
+
+    def _log_time(self, number: int) -> int | None:
+        """When the job's log last changed, which each attempt makes it do."""
+        log = self.folder.job(number).log
+        return log.stat().st_mtime_ns if log.exists() else None
 
     def _on_cluster(self, launch: Launch, numbers: Sequence[int]) -> None:
         try:
@@ -154,7 +160,7 @@ class Runner:
     def _watch(self) -> None:
         if self.signals.received:
             self.permit.unlink(missing_ok=True)
-        with self.telling:
+        with self.report_lock:
             for number in [n for n in self.awaited if self.folder.job(n).outcome_file.exists()]:
                 self.awaited.remove(number)
                 run = read_status(self.folder.job(number).path)

@@ -9,12 +9,12 @@ import optuna
 from hydra.core.utils import JobStatus
 
 from rlctl.config.arguments import Arguments
-from rlctl.config.hydra_internals import optuna_distribution
+from rlctl.config.hydra_internals import optuna_distribution, study_for
 from rlctl.config.overrides import parsed
 from rlctl.config.values import literal
 from rlctl.sweeps.folder import Search
 from rlctl.sweeps.running import Runner
-from rlctl.sweeps.start import Proposals, returned
+from rlctl.sweeps.start import Proposals, job_return
 
 
 def continue_search(search: Search, runner: Runner) -> None:
@@ -41,21 +41,13 @@ class LaterProposals(Proposals):
         return dict(_carried_over(super().config_of(job), self.first_composed, self.first_stored))
 
     def sweeper(self) -> Any:
-        """It knows the scores of the earlier trials, and numbers its own after them."""
+        """The sweeper, with the earlier trials in its study, and job numbers that follow theirs."""
         self.config.hydra.sweep.dir = literal(str(self.folder.path))  # for the sweeper's own files
         sampler = self.config.hydra.sweeper.sampler
         if sampler.seed is not None:  # the same seed would propose the first trials again
             sampler.seed += len(self.numbers)
         sweeper = super().sweeper()
-        sweeper.n_trials, sweeper.job_idx = self.trials_left, self.numbers[-1] + 1
-        sweeper.storage = sweeper.storage or optuna.storages.InMemoryStorage()
-        study = optuna.create_study(
-            storage=sweeper.storage,
-            study_name=sweeper.study_name,
-            direction=getattr(sweeper.direction, "name", sweeper.direction),
-            load_if_exists=True,
-        )
-        sweeper.study_name = study.study_name
+        study = study_for(sweeper, self.trials_left, first_job=self.numbers[-1] + 1)
         if not study.trials:  # a database of the user's own holds them already
             with catch_warnings(action="ignore", category=optuna.exceptions.ExperimentalWarning):
                 self._add_earlier_trials(study)
@@ -65,7 +57,7 @@ class LaterProposals(Proposals):
         swept = [each for each in self.overrides if each.is_sweep_override()]
         distributions = {each.get_key_element(): optuna_distribution(each) for each in swept}
         for folder in map(self.folder.job, self.numbers):
-            result, values = returned(folder.path), folder.job().swept
+            result, values = job_return(folder.path), folder.job().swept
             if result.status == JobStatus.COMPLETED:
                 params = {key: _drawn(key, values, each) for key, each in distributions.items()}
                 trial = optuna.trial.create_trial(

@@ -7,14 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.types import Override
-from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from omegaconf import OmegaConf
 
 from rlctl import watchdog
 from rlctl.config.arguments import Arguments
 from rlctl.config.compose import Composer, as_data, plain_errors
-from rlctl.config.hydra_internals import grid_of, plugin_context
+from rlctl.config.hydra_internals import grid_of, sweeper_for
 from rlctl.config.overrides import first_job, parsed
 from rlctl.config.values import literal
 from rlctl.errors import RlctlError, UsageError
@@ -27,9 +26,6 @@ from rlctl.sweeps.checks import check_jobs
 from rlctl.sweeps.folder import Search, SweepFolder
 from rlctl.sweeps.launchers import Launcher
 from rlctl.sweeps.running import Runner
-
-# What a search for the best return needs, where Optuna's plugin defaults to the opposite.
-SEARCH_SETTINGS = {"direction": "maximize", "max_failure_rate": 1.0}
 
 
 def start_sweep(arguments: Arguments) -> None:
@@ -62,6 +58,7 @@ class Proposals:
             raise UsageError("A sweep has one value for each of Hydra's own settings.")
         self.is_search = not config.hydra.sweeper._target_.endswith(".BasicSweeper")
         self.launcher = Launcher.of(config)
+        self.variables = self.launcher.environment
         path = flattened(as_data(config, "hydra.sweep.dir")).get("checkpoint.path")
         OmegaConf.set_readonly(config.hydra, False)  # which `as_data` has locked
         self.path = Path(str(path)).expanduser() if path else None
@@ -88,30 +85,26 @@ class Proposals:
             runner.folder.write_job(number, swept, stored, self.changes)
         runner.folder.write(self.launcher, self.is_search, self.search)
         runner.run(numbers)
-        return [returned(runner.folder.job(number).path) for number in numbers]
+        return [job_return(runner.folder.job(number).path) for number in numbers]
 
     def config_of(self, job: Sequence[str]) -> dict[str, Any]:
-        return as_data(self.composer.compose([*self.hydra_overrides, *job]))
+        config = self.composer.compose([*self.hydra_overrides, *job])
+        if self.variables and Launcher.of(config).environment != self.variables:
+            raise UsageError(
+                "hydra.job.env_set must be the same for all jobs of a sweep. Give the env what "
+                "differs as an argument, as in 'env.kwargs.port=${seed}'."
+            )
+        return as_data(config)
 
     def sweeper(self) -> Any:
         """The plugin's own sweeper, set to launch its proposals here."""
         config, settings = self.config, self.config.hydra.sweeper
-        for key, value in SEARCH_SETTINGS.items():
-            if key in settings and not any(f".{key}=" in each for each in self.hydra_overrides):
-                settings[key] = value
         if "params" in settings:
             settings.params = None  # they are among the overrides
         logging.disable(logging.WARNING)  # each job gets its line from us
         self.stack.callback(logging.disable, logging.NOTSET)
         with self._sweeper_errors():
-            plugin = Plugins.instance().instantiate_sweeper(
-                hydra_context=plugin_context(self.composer.loader),
-                task_function=as_data,
-                config=config,
-            )
-        sweeper: Any = getattr(plugin, "sweeper", plugin)  # plugins wrap the real sweeper
-        sweeper.launcher = self
-        return sweeper
+            return sweeper_for(config, self.composer.loader, self)
 
     def ask(self, sweeper: Any) -> None:
         """Runs the sweeper's proposals until it has no more."""
@@ -161,7 +154,7 @@ def _grid(overrides: list[Override]) -> list[list[str]]:
     return grid_of(overrides)
 
 
-def returned(path: Path) -> JobReturn:
+def job_return(path: Path) -> JobReturn:
     run, result = read_status(path), JobReturn()
     has_score = run.state == "finished" and run.score is not None
     result.status = JobStatus.COMPLETED if has_score else JobStatus.FAILED

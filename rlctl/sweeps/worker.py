@@ -43,13 +43,13 @@ class Task:
 
     def __call__(self, number: int) -> None:
         if self.owner:
-            settle_in(self.owner)
+            init_worker(self.owner)
         folder, signals, requeue = JobFolder(self.sweep / str(number)), Signals(), _requeue_signal()
         with _busy:
             if self._is_called_off():
                 return
             with (
-                self._within_reach(),
+                self._receiving_signals(),
                 signals.caught(),
                 polling(self._stop_if_called_off),
                 _logging_to(folder.log),
@@ -63,7 +63,7 @@ class Task:
                 write_yaml(folder.outcome_file, outcome)
 
     @contextmanager
-    def _within_reach(self) -> Iterator[None]:
+    def _receiving_signals(self) -> Iterator[None]:
         """Lets the command's signals end this job, if it runs in a process beside the command."""
         with ExitStack() as stack:
             if self.owner not in (None, os.getpid()):
@@ -126,7 +126,7 @@ def job_marker(permit: Path, process: int) -> Path:
 
 
 @cache
-def settle_in(owner: int) -> None:
+def init_worker(owner: int) -> None:
     """Readies a process that a launcher started on the same machine as the command."""
     if os.getpid() == owner:
         return
@@ -135,7 +135,7 @@ def settle_in(owner: int) -> None:
     # If an idle worker died of Ctrl-C, joblib would kill those that save.
     for number in catchable(STOPS):
         signal.signal(number, lambda *_: None)
-    threading.Thread(target=_leave_with, args=[owner], daemon=True).start()
+    threading.Thread(target=_exit_with_parent, args=[owner], daemon=True).start()
 
 
 @contextmanager
@@ -156,7 +156,7 @@ def polling(step: Callable[[], bool | None]) -> Iterator[None]:
         thread.join()
 
 
-def _leave_with(owner: int) -> None:
+def _exit_with_parent(owner: int) -> None:
     with suppress(psutil.NoSuchProcess):
         process = psutil.Process(owner)
         while process.status() != psutil.STATUS_ZOMBIE:
@@ -179,6 +179,7 @@ def _requeue_signal() -> int | None:
 
 @contextmanager
 def _logging_to(path: Path) -> Iterator[None]:
+    path.touch()
     with (
         path.open("a", buffering=1, encoding="utf-8", errors="replace") as log,
         redirect_stdout(log),

@@ -4,15 +4,17 @@ A run stores those values, so a change of rule never changes a run that is resum
 depend on the machine are in acting/devices.py, and those for each entry in nets/readings.py.
 """
 
+import math
 from collections.abc import Mapping
+from statistics import fmean
 
 from msgspec.structs import replace
 
 from rlctl.algos.ppo import PpoSettings
 from rlctl.algos.replay import least_rows, row_bytes
 from rlctl.algos.sac import SacSettings
-from rlctl.envs.competition import is_competitive
-from rlctl.envs.findings import Findings
+from rlctl.envs.check.competition import is_competitive
+from rlctl.envs.check.findings import Findings
 from rlctl.envs.opening import can_stagger
 from rlctl.envs.spaces import Spaces
 from rlctl.errors import UsageError
@@ -143,12 +145,21 @@ def plain_heads(
     if shared == "auto":  # convolutions cost too much to run twice; dense layers learn better apart
         shared = has_images and network.critic_hidden is None and not has_roles
     if shared and has_roles:
-        raise UsageError("The actor and the critic see other entries. Leave network.shared out.")
+        raise UsageError(
+            "network.shared needs the actor and the critic to see the same entries, and here "
+            "they do not. Leave network.shared out."
+        )
     return Heads(streams, shared, scaled_actions=scaled, body=body, hidden=hidden, inputs=inputs)
 
 
 def _kept(new: Reading, old: Reading) -> Reading:
     return old if (old.encoder, old.channels_last) == (new.encoder, new.channels_last) else new
+
+
+def from_weights(saved: SavedPolicy) -> Resolved:
+    """What `auto` comes to under `init_from`: the sd's floor must not undo a policy's precision."""
+    log_sd = saved.model.get("log_sd", ())
+    return {"algo.start_sd": math.exp(fmean(log_sd))} if len(log_sd) else {}
 
 
 def still_valid(saved: SavedPolicy, resumed: Checkpoint, algo: Mapping[str, object]) -> Resolved:

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from rlctl import imports, machine
 from rlctl.algos.registry import find_algorithm
 from rlctl.algos.settings import AlgoSettings
-from rlctl.envs.findings import Findings
+from rlctl.envs.check.findings import Findings
 from rlctl.envs.spaces import Spaces
 from rlctl.errors import UsageError
 from rlctl.nets.layers import SMALLER, initialise
@@ -45,7 +45,7 @@ def build_policies(
     weights: Checkpoint | None,
     resumes: bool,
 ) -> list[Built]:
-    """Each policy's model and numbers. `for_run` holds the numbers that they share."""
+    """Builds each policy's model, and resolves its `auto` settings beside those `for_run`."""
     in_effect, built = settings.with_numbers(for_run), []
     trained = weights.fitted_to(findings.policies, "the checkpoint") if weights else {}
     same_network = bool(weights and weights.config["network"] == settings.as_data()["network"])
@@ -53,6 +53,8 @@ def build_policies(
         saved, stored = trained.get(spaces.policy), {}
         if weights and saved and resumes:
             stored = auto.still_valid(saved, weights, settings.algo)
+        elif saved:
+            stored = auto.from_weights(saved)
         resolved = auto.resolve_for_policy(in_effect, findings, spaces, stored)
         algo = in_effect.with_numbers(resolved).algo_settings()
         own = replace(in_effect, network=network_for(spaces, findings, settings.network))

@@ -74,7 +74,10 @@ def of_task(saved: Checkpoint, settings: Settings, within: tuple[str, ...] = TAS
 
 
 def resumed_settings(saved: Checkpoint, overrides: Mapping[str, Any], trusted: bool) -> Settings:
-    """`steps` alone extends a run that has met a `stop` setting, so it turns those off."""
+    """The checkpoint's settings with the overrides applied. Refuses a change to a fixed key.
+
+    `steps` alone extends a run that has met a `stop` setting, so it turns those off.
+    """
     if saved.training.ended_early and "steps" in overrides and not _names_stop(overrides):
         overrides = {**overrides, "stop.score": None, "stop.minutes": None}
     config = overridden(saved.config, with_folder(saved, overrides, trusted))

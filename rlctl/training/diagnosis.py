@@ -85,7 +85,7 @@ class Diagnosis:
             yield from self._check_critic(figures["explained_variance"], step, total)
 
     def _check_reward(self, step: int, total: int) -> Iterator[str]:
-        """The same reward at every step teaches something only if the policy can end episodes."""
+        """Reports a reward that never varies, unless the policy can gain by ending episodes."""
         rollout = self.rollout
         is_paid = (rollout.reward[1:] != 0).any(-1)
         rewards = rollout.reward[1:][rollout.valid[:-1] | is_paid]
@@ -108,7 +108,7 @@ class Diagnosis:
             yield self._report("observations")
 
     def _check_bounds(self, step: int) -> Iterator[str]:
-        """Swinging from one bound to the other is often right, so only staying at one counts."""
+        """Reports actions that stay at one bound. Swinging between the two is often right."""
         evidence, size = self.evidence, self.model.spaces.continuous_size
         if not (size and self.model.design.scaled_actions):
             evidence.ruled_out.add("bounds")
@@ -122,7 +122,7 @@ class Diagnosis:
             yield self._report("bounds", count=count, size=size)
 
     def _check_update(self, figures: Row) -> Iterator[str]:
-        """A few unlikely actions can make one KL large, so it must recur or take most ratios."""
+        """Reports a large KL that recurs, or that comes with most ratios clipped."""
         kl, clipped = figures.get("kl", 0), figures.get("clip_fraction", 0)
         if kl > LARGE_KL and clipped > OFTEN_CLIPPED:
             self.evidence.large_updates += 1
@@ -130,12 +130,12 @@ class Diagnosis:
                 yield self._report("updates", kl=kl)
 
     def _check_critic(self, explained: float, step: int, total: int) -> Iterator[str]:
-        """Where all states are worth the same there is nothing to explain, but returns rise."""
+        """Reports a critic that explains no variance late in the run, unless returns have risen."""
         evidence, episodes = self.evidence, self.episodes
         evidence.explained += 0.1 * (max(explained, -1) - evidence.explained)
         if evidence.explained > LEAST_EXPLAINED or self.rollout.competitive:
             evidence.ruled_out.add("critic")
-        if not (episodes.count and self._is_open("critic") and "reward" in evidence.ruled_out):
+        if not (episodes.recent and self._is_open("critic") and "reward" in evidence.ruled_out):
             return
         latest = episodes.means["episode_return"]
         if evidence.first_return is None:

@@ -17,7 +17,7 @@ class EpisodeWindow:
     def __init__(self) -> None:
         self.recent: Collection[Episode] = []
         self.count = 0
-        self.time_limit: int | None = None  # once found, it stays
+        self.time_limit: int | None = None  # once found, it only rises
         self.means: dict[str, Any] = {"episode_return": None, "episode_length": None, "episodes": 0}
 
     def add(self, parts: Sequence[Collection[Episode]]) -> None:
@@ -33,7 +33,10 @@ class EpisodeWindow:
         # An iteration that ends more episodes than the window holds still counts them all.
         counted = EpisodeTable.joined([self.recent, own]).last(max(WINDOW, len(own)))
         self.recent = counted.last(WINDOW)
-        self.time_limit = self.time_limit or _time_limit_of(counted)
+        if self.time_limit:  # a longer episode shows that the others were cut for another reason
+            self.time_limit = max(self.time_limit, int(counted.columns["length"].max()))
+        else:
+            self.time_limit = _time_limit_of(counted)
         self.means = {
             "episode_return": float(counted.columns["score"].mean()),
             "episode_length": float(counted.columns["length"].mean()),

@@ -4,15 +4,15 @@ from contextlib import ExitStack, closing
 
 from msgspec.structs import replace
 
-from rlctl.envs.findings import Findings
-from rlctl.envs.probe import probe
+from rlctl.envs.check.findings import Findings
+from rlctl.envs.check.probe import probe
 from rlctl.envs.settings import EnvSettings
 from rlctl.errors import UsageError
 from rlctl.training.settings import Settings
 
 
 def evaluation_env(settings: Settings) -> EnvSettings:
-    """A simulator that takes `num_envs` needs no more than there are episodes."""
+    """The evaluation env's settings. Under `eval.env`, it has no more envs than episodes."""
     env = settings.evaluation_env
     if not settings.eval.env or "num_envs" in settings.eval.env:
         return env

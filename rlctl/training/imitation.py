@@ -14,6 +14,7 @@ from rlctl.algos.optimisers import Optimiser, minimise
 from rlctl.algos.rollout import Rollout, acted
 from rlctl.engine import Engine
 from rlctl.envs.spaces import Array
+from rlctl.errors import UsageError
 from rlctl.nets.body import RecurrentState
 from rlctl.nets.distributions import chosen
 from rlctl.nets.model import Model
@@ -21,7 +22,7 @@ from rlctl.reports.display import OnProgress
 from rlctl.training.demonstrations import Demonstration
 from rlctl.training.normalising import ObservationStatistics
 
-MINIBATCH, SEQUENCE, LANES = 256, 32, 16
+MINIBATCH, SEQUENCE, SLOTS = 256, 32, 16
 EPOCHS, FEWEST_STEPS, MOST_STEPS = 200, 1000, 20_000
 IMAGES_COST = 10  # times as much, so they get that many times fewer gradient steps
 ROUNDS = 20  # after each of which the rate falls, and memory is worked out again
@@ -55,7 +56,7 @@ class Imitation:
         steps //= IMAGES_COST if self.model.inputs.images else 1
         for number in range(ROUNDS):
             self.lr.fill_(LR * (1 - number / ROUNDS))
-            self._recall()
+            self._refresh_memory()
             for minibatch in self.minibatches.shuffled(starts, steps // ROUNDS, generator):
                 progress("imitating", number, ROUNDS)
                 take_gradient_steps(minibatch)
@@ -74,7 +75,7 @@ class Imitation:
         model.rescale_critic(returns, acted(rollout.valid))
 
     @torch.no_grad()
-    def _recall(self) -> None:
+    def _refresh_memory(self) -> None:
         """Fills in the memory that each sequence starts from, by the present weights."""
         rollout = self.rollout
         if rollout.memory is None:
@@ -86,27 +87,34 @@ class Imitation:
             rollout.memory[start + SEQUENCE] = self.model(observations, None, state).memory
 
     def _gradient_step(self, optimisers: Sequence[Optimiser], batch: Minibatch) -> None:
-        """The sd is left alone: a demonstrator's may be 0, and learning needs noise."""
+        """Fits the actor and the critic. The sd is left alone, since a demonstrator's may be 0."""
         output, actions = batch.forward(self.model), batch.actions
         greedy = output.policy.act(None).continuous
-        misses = ((greedy - actions.continuous) / SD).square().sum(1) / 2
-        surprise = -output.policy.log_prob_parts(actions)[:, actions.continuous.shape[1] :].sum(1)
+        squared_error = ((greedy - actions.continuous) / SD).square().sum(1) / 2
+        cross_entropy = -output.policy.log_prob_parts(actions)[
+            :, actions.continuous.shape[1] :
+        ].sum(1)
 
         values = output.values
         if output.action_values is not None:
             values = chosen(output.action_values, actions.discrete)
         errors = (values - self.model.popart.to_standard(batch.take(self.returns))).square().sum(1)
-        minimise(average(misses + surprise + errors / 2, batch.valid), optimisers, self.lr)
+        minimise(
+            average(squared_error + cross_entropy + errors / 2, batch.valid), optimisers, self.lr
+        )
 
 
 def _as_rollout(model: Model, episodes: Sequence[Demonstration], device: torch.device) -> Rollout:
     """Lays the episodes end to end, each in the slot that is shortest so far."""
-    ends, places = np.zeros(min(LANES, len(episodes)), int), []
+    ends, places = np.zeros(min(SLOTS, len(episodes)), int), []
     for episode in episodes:
         slot = int(ends.argmin())
         places.append((slot, int(ends[slot])))
         ends[slot] += len(episode.rewards)
-    rollout = Rollout(model, SEQUENCE * math.ceil(ends.max() / SEQUENCE), len(ends), device)
+    try:
+        rollout = Rollout(model, SEQUENCE * math.ceil(ends.max() / SEQUENCE), len(ends), device)
+    except UsageError:
+        raise UsageError("The demonstrations do not fit in memory. Give fewer episodes.") from None
     rollout.final_observations = None  # they are in the rows themselves
     if rollout.mask is not None:
         rollout.mask.fill_(True)

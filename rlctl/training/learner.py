@@ -14,10 +14,10 @@ from rlctl import machine
 from rlctl.acting import devices
 from rlctl.algos.rollout import Rollout
 from rlctl.envs.arrays import on_host
+from rlctl.envs.check.findings import Findings
+from rlctl.envs.check.probe import probe
 from rlctl.envs.episode_plan import EpisodePlan
-from rlctl.envs.findings import Findings
 from rlctl.envs.opening import open_envs
-from rlctl.envs.probe import probe
 from rlctl.envs.protocol import Episode, State
 from rlctl.envs.surroundings import running_env_code
 from rlctl.envs.values import EnvMistake
@@ -47,7 +47,10 @@ class Learner:
         resumes: bool = False,
         notify: Callable[[str], None] = lambda _: None,
     ) -> None:
-        """It starts from `weights`. If it `resumes` their run, it keeps what `auto` came to."""
+        """Probes and opens the envs, and builds each policy, from `weights` if they are given.
+
+        If it `resumes` their run, it keeps what `auto` came to.
+        """
         self.step = self.iteration = 0
         self.env_seconds = self.update_seconds = 0.0
         self.env_state: State = {}  # after the last whole iteration
@@ -234,7 +237,7 @@ class Learner:
             reasons.append("the optimisers' state could not be read, so they start anew")
         if not lost and state["arithmetic"] != self.arithmetic:
             reasons.append(
-                f"it ran on {state['arithmetic']}, and now rounds as {self.arithmetic} does"
+                f"it ran on {state['arithmetic']}, and {self.arithmetic} rounds differently"
             )
         return "; ".join(reasons) or None
 

@@ -11,6 +11,8 @@ from rlctl.nets.normalisers import ObservationScale
 
 
 class ObservationStatistics:
+    """Takes a rollout's observations into the normalisers, with their outliers clipped."""
+
     def __init__(self, inputs: Inputs, rollout: Rollout, engine: Engine) -> None:
         self.inputs, self.rollout = inputs, rollout
         self.find_suspects = engine.capture(self._find_suspects)

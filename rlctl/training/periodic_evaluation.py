@@ -88,12 +88,12 @@ class PeriodicEvaluation:
         return min(ratio, learner.envs.evaluation_slowness) if is_small else ratio
 
     @property
-    def standing(self) -> dict[str, Any]:
+    def carried_metrics(self) -> dict[str, Any]:
         """The figures that every line of metrics carries over from the last evaluation."""
         return {}
 
     def evaluate(self) -> list[Evaluation]:
-        """Plays in each mode that may be the better one. `count` takes in the results."""
+        """Plays in each mode that may be the better one. `record` takes in the results."""
         learner, started = self.learner, perf_counter()
         for model in learner.models.values():
             model.use_bfloat16(False)
@@ -138,13 +138,13 @@ class PeriodicEvaluation:
         self.mode = result.mode
         return result
 
-    def count(self, results: Sequence[Evaluation]) -> dict[str, Any]:
+    def record(self, results: Sequence[Evaluation]) -> dict[str, Any]:
         """Draws the conclusions, books the cost, and returns the figures for the metrics."""
         learner, result = self.learner, self._conclude(results)
         ticks = sum(sum(each.lengths) for each in results)
         self.last_step, self.last_cost = learner.step, ticks * learner.findings.actions_per_tick
         self.steps_spent += self.last_cost
-        figures = self.standing | {
+        figures = self.carried_metrics | {
             "eval_return": result.mean_return,
             "eval_length": fmean(result.lengths),
             "eval_episodes": len(result.returns),

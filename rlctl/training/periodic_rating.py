@@ -47,7 +47,7 @@ class PeriodicRating(PeriodicEvaluation):
         self.opponent: Player | None = None
 
     @property
-    def standing(self) -> dict[str, Any]:
+    def carried_metrics(self) -> dict[str, Any]:
         if self.settings.every == 0:
             return {}
         return {"rating": self.pool[-1].rating if self.pool else None}

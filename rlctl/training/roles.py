@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from rlctl.envs.findings import Findings
+from rlctl.envs.check.findings import Findings
 from rlctl.envs.spaces import Leaf, Role, Spaces
 from rlctl.errors import UsageError, suggestion
 from rlctl.nets.settings import NetworkSettings

@@ -78,7 +78,7 @@ def is_board_or_card_game(spaces: Spaces, env: EnvSettings) -> bool:
 
 
 def uniform_pull(is_game: bool, hides_information: bool) -> float:
-    """It blurs the mixed play that a hidden hand needs, but does no harm to a greedy choice."""
+    """The weight of KL(uniform ‖ π). It is lower where a hidden hand calls for mixed play."""
     if not is_game:
         return 0
     return 0.1 if hides_information else 0.3
@@ -150,7 +150,7 @@ def gamma_within(time_limit: int | None, largest: float) -> float:
 
 
 def start_sd(continuous_size: int, max_sd: float | None) -> float:
-    """PPO's first noise. It adds up over components, so few need more each to stray as far."""
+    """PPO's starting sd. Noise adds up over components, so few need more each to stray as far."""
     return min(max_sd or math.inf, max(0.5, 0.8 / math.sqrt(max(continuous_size, 1))))
 
 

@@ -91,7 +91,7 @@ def resume(
         with restoring(file):
             same_task = not changes.differing(saved, settings, changes.ENV_ARGUMENTS)
             trainer.restore(saved, same_task, home)
-        if changes.differing(saved, settings, ("env.max_steps", "env.action_repeat", "env.kwargs")):
+        if edits or changes.of_task(saved, settings, (*changes.DYNAMICS, "env.max_steps")):
             for policy in learner.policies.values():
                 policy.episodes.forget_task()
         if settings.budget != saved.config["steps"] and not saved.config["stop"]["minutes"]:
@@ -112,7 +112,8 @@ def resume(
         if (new_task or edits) and folder.best.exists():
             kept = folder.best.replace(folder.best.with_stem(f"best-until-{saved.step}"))
             display.notice(
-                f"With another {new_task or 'env'}, the best starts anew. The old: {kept}"
+                f"With another {new_task or 'env'}, earlier scores are not comparable. "
+                f"The best checkpoint so far is kept as {kept}."
             )
         variables.save(folder.path)
         return trainer.run(folder, callback)

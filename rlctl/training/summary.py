@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from rlctl.algos.sac import Sac
-from rlctl.envs.competition import sum_to_zero
+from rlctl.envs.check.competition import sum_to_zero
 from rlctl.envs.spaces import Leaf
 from rlctl.errors import suggestion
 from rlctl.schema import flattened
@@ -118,7 +118,7 @@ def _chosen(resolved: Resolved) -> str:
     return " ".join(chosen)
 
 
-def doubts(learner: Learner) -> list[str]:
+def env_warnings(learner: Learner) -> list[str]:
     """Notices of a slow env, endless episodes, streams that no `info` held, a missed contest."""
     envs, notices = learner.envs, [TRY_SAC] if _would_gain_from_replay(learner) else []
     if learner.step < min(STEPS_BEFORE_DOUBT, learner.settings.budget):

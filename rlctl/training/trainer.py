@@ -32,7 +32,7 @@ from rlctl.training.policy_learner import Diverged
 from rlctl.training.replay_files import ReplayFiles
 from rlctl.training.run_files import RunFiles
 from rlctl.training.signals import Signals
-from rlctl.training.summary import doubts, summarise
+from rlctl.training.summary import env_warnings, summarise
 
 # Gets each line of metrics. If it returns True, the run saves and ends as finished.
 Callback = Callable[[Row], object]
@@ -78,7 +78,7 @@ class Trainer:
         self.resumed_at: int | None = None
         self.row: Row = {}
         self.logged = True  # the last iteration's row is evaluated and written
-        self.whole = True  # no update is half done
+        self.between_updates = True  # no update is half done
         self.seconds = self.save_seconds = self.eval_seconds = 0.0
         self.started = 0.0  # by the clock, as if the run had never been stopped
         self.start_up_seconds, self.iteration_seconds = perf_counter() - launched, 0.0
@@ -134,10 +134,10 @@ class Trainer:
         learner, started = self.learner, perf_counter()
         with running_env_code(self.settings.env), self.signals.interruptible():
             learner.collect(self.display.progress)
-        self.whole = False
-        figures = learner.learn() | self.evaluation.standing
+        self.between_updates = False
+        figures = learner.learn() | self.evaluation.carried_metrics
         self.row = {"step": learner.step, "iteration": learner.iteration, "seconds": 0} | figures
-        self.logged, self.whole = False, True
+        self.logged, self.between_updates = False, True
         self.iteration_seconds = perf_counter() - started
 
     def _conclude(self, files: RunFiles) -> None:
@@ -159,7 +159,7 @@ class Trainer:
         files.log(self.row)
         self.logged = True
         self.display.update(self.row)
-        for notice in (*learner.envs.notices, *doubts(learner)):
+        for notice in (*learner.envs.notices, *env_warnings(learner)):
             self._say_once(notice)
         if files.is_best(self._evaluated_score):
             self._save(files, as_best=True)
@@ -190,7 +190,7 @@ class Trainer:
             raise UsageError(f"eval.metric={measure.metric} is not logged. {measure.advice(row)}")
 
     def _finish_early(self, files: RunFiles) -> None:
-        """Ends the run here. Its final evaluation counts for the best, but is not logged."""
+        """Ends the run here. The last row is logged already, so `finished` gets the evaluation."""
         if self.settings.eval.every and "eval_return" not in self.row:
             self._evaluate()
         self.seconds = perf_counter() - self.started
@@ -199,7 +199,7 @@ class Trainer:
         if files.is_best(self._evaluated_score):
             self._save(files, as_best=True)
         self._save(files)
-        files.folder.mark_finished(self.learner.step)
+        files.folder.mark_finished(self.row)
 
     def _evaluate(self) -> None:
         started = perf_counter()
@@ -209,7 +209,7 @@ class Trainer:
                 results = self.evaluation.evaluate()
         finally:
             self.eval_seconds += perf_counter() - started
-        self.row |= self.evaluation.count(results)
+        self.row |= self.evaluation.record(results)
         if self.evaluation.mode != mode and self.evaluation.mode == "sample":
             self._say_once(
                 "Sampled actions play clearly better than greedy ones. While that holds, "
@@ -232,7 +232,7 @@ class Trainer:
 
     def _save_what_is_whole(self, files: RunFiles, *, diverged: bool) -> None:
         self.seconds = perf_counter() - self.started  # as its parts do, it counts the dropped work
-        if self.whole and not diverged:
+        if self.between_updates and not diverged:
             with suppress(RlctlError):  # the first error is the one to report
                 self._save(files)
         hint = resume_hint(files.folder.path, self.settings.env)

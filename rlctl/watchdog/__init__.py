@@ -43,9 +43,9 @@ def is_watching() -> bool:
 
 @contextmanager
 def protection(protected: bool) -> Iterator[None]:
-    """Says whether the watchdog must wait for the block, however long it takes.
+    """Sets whether the watchdog must spare this process during the block.
 
-    It is said in advance, because an update or a save can be one long call into C code too.
+    It is set beforehand, since an update or a save can be one long call into C code.
     """
     flag = _flag
     if flag is None:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+from rlctl.algos.replay import multi_step
 from rlctl.training import replay_files
 from tests.support import TESTS, Notices, make_learner, only_policy, resume, same_weights, train
 from tests.training.jobs import Faulty
@@ -114,3 +115,11 @@ def test_another_env_starts_an_empty_store():
     resume(run, "env.kwargs.scale=-1", "steps=64", display=notices)
     assert "With another env, the replay store starts empty." in notices.messages
     assert newest(run).training.replay["default"][-1].end == 18  # one rollout's rows
+
+
+def test_a_lost_life_ends_a_transition():
+    with closing(make_learner(*SMALL, f"{TASKS}:Aim")) as learner:
+        rollout = only_policy(learner).rollout
+    rollout.valid.fill_(True)
+    rollout.terminated[3] = True  # and the episode goes on
+    assert multi_step(rollout, torch.ones(1), 5).steps[:4, 0].tolist() == [3, 2, 1, 5]

@@ -10,7 +10,7 @@ import torch
 from torch.distributions import Normal, TanhTransform, TransformedDistribution
 
 import rlctl
-from rlctl.algos.sac import cautious, quantile_loss
+from rlctl.algos.sac import pessimistic_mix, quantile_loss
 from rlctl.errors import UsageError
 from rlctl.nets.distributions import Action, SquashedGaussian
 from rlctl.training import summary
@@ -36,9 +36,9 @@ def test_caution_leans_toward_the_critic_that_expects_less_in_all(pessimism, exp
     # The second is higher in both streams, and so also in their sum at the weights 2 and -1.
     first, second = torch.tensor([[[1.0], [4.0]]]), torch.tensor([[[3.0], [6.0]]])
     for pair in [(first, second), (second, first)]:
-        result = cautious(*pair, torch.tensor([2.0, -1.0]), torch.tensor(pessimism))
+        result = pessimistic_mix(*pair, torch.tensor([2.0, -1.0]), torch.tensor(pessimism))
         assert result.flatten().tolist() == expected
-    flipped = cautious(first, second, torch.tensor([1.0, -2.0]), torch.tensor(1))
+    flipped = pessimistic_mix(first, second, torch.tensor([1.0, -2.0]), torch.tensor(1))
     assert flipped.flatten().tolist() == [3, 6]
 
 

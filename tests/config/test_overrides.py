@@ -6,7 +6,7 @@ import pytest
 from rlctl.config.compose import compose
 from rlctl.config.overrides import as_values
 from rlctl.errors import UsageError
-from rlctl.schema import flattened
+from rlctl.schema import flattened, overridden
 from rlctl.training.settings import resolve
 
 
@@ -83,3 +83,14 @@ def test_an_own_algorithm_takes_its_own_keys_and_none_of_a_presets():
     algo = compose("algo.width=3", "algo=my algos/mine.py:Mine")["algo"]
     assert (algo["name"], algo["width"]) == ("my algos/mine.py:Mine", 3)
     assert "epochs" in compose()["algo"] and "epochs" not in algo
+
+
+def test_a_users_own_keys_are_not_split_at_dots():
+    old = {"kwargs": {"weights": {"arm.x": 1, 3: 1}}}
+    new = overridden(old, {"kwargs.weights": {"arm.x": 2, 4: 2}})
+    assert new == {"kwargs": {"weights": {"arm.x": 2, 3: 1, 4: 2}}}
+
+
+def test_a_python_tuple_is_not_taken_for_text():
+    with pytest.raises(UsageError, match=r"env.kwargs.size=\[8,8\]"):
+        compose("env.kwargs.size=(8,8)")

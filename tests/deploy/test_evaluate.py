@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 import rlctl
 from rlctl.cli.eval_command import show_evaluation
-from rlctl.envs.backends.adapters import EVALUATION_CAP
+from rlctl.envs.backends.single.adapters import EVALUATION_CAP
 from rlctl.errors import RlctlError, UsageError
 from rlctl.storage import checkpoint
 from tests.deploy.runs import BREAKOUT, CARTPOLE, CLOCK, EVERYTHING, PENDULUM, TAXI, TEAM

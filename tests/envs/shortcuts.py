@@ -4,9 +4,9 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 from rlctl.config.compose import compose
+from rlctl.envs.check.probe import probe
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.opening import open_envs
-from rlctl.envs.probe import probe
 from rlctl.envs.settings import EnvSettings
 from rlctl.schema import checked
 from tests.support import metrics, train

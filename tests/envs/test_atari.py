@@ -8,9 +8,9 @@ from ale_py.vector_env import AtariVectorEnv
 from gymnasium.spaces import Discrete
 
 from rlctl.envs.backends.atari.games import make_threaded
-from rlctl.envs.backends.single import SingleEnvs
+from rlctl.envs.backends.single.envs import SingleEnvs
+from rlctl.envs.check.findings import Findings
 from rlctl.envs.episode_plan import EpisodePlan
-from rlctl.envs.findings import Findings
 from rlctl.envs.making import make_env
 from rlctl.envs.spaces import describe
 from tests.envs.shortcuts import env_settings, opened, step

@@ -7,11 +7,11 @@ import ale_py
 import numpy as np
 import pytest
 
-from rlctl.envs.backends import adapters
-from rlctl.envs.backends.single import SingleEnvs
+from rlctl.envs.backends.single import adapters
+from rlctl.envs.backends.single.envs import SingleEnvs
+from rlctl.envs.check.probe import probe
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.making import make_env
-from rlctl.envs.probe import probe
 from rlctl.errors import UsageError
 from tests.envs.shortcuts import env_settings, opened, step
 

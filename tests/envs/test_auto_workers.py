@@ -14,12 +14,13 @@ import torch
 from msgspec.structs import replace as with_changes
 
 from rlctl import imports
-from rlctl.envs.backends import single, worker_count
-from rlctl.envs.backends.single import SingleEnvs
+from rlctl.envs.backends.single import envs as single
+from rlctl.envs.backends.single import worker_count
+from rlctl.envs.backends.single.envs import SingleEnvs
+from rlctl.envs.check.findings import Profile
+from rlctl.envs.check.probe import probe
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.factory import Factory
-from rlctl.envs.findings import Profile
-from rlctl.envs.probe import probe
 from tests.envs.shortcuts import TINY, env_settings, step
 
 TRAINING, EVALUATION = EpisodePlan(0), EpisodePlan(0, episodes=4000)

@@ -4,8 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from rlctl.envs.competition import is_competitive
-from rlctl.envs.probe import probe
+from rlctl.envs.check.competition import is_competitive
+from rlctl.envs.check.probe import probe
 from rlctl.errors import UsageError
 from rlctl.training import auto
 from tests.envs.shortcuts import env_settings, game, quick

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
+from rlctl.envs.check.probe import probe
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.opening import open_envs
-from rlctl.envs.probe import probe
 from rlctl.errors import UsageError
 from tests.envs.shortcuts import env_settings, learnt, opened, step
 

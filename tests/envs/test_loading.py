@@ -6,8 +6,8 @@ from pathlib import Path
 import gymnasium
 import pytest
 
+from rlctl.envs.check.probe import probe
 from rlctl.envs.making import make_env
-from rlctl.envs.probe import probe
 from rlctl.errors import UsageError
 from tests.envs.shortcuts import TINY, env_settings, tiny
 

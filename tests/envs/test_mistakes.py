@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from rlctl.envs.probe import probe
+from rlctl.envs.check.probe import probe
 from rlctl.errors import RlctlError, UsageError
 from rlctl.storage import checkpoint
 from tests.envs.shortcuts import TINY, env_settings, quick, tiny

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rlctl.envs.plain_data import Encoder, decode
+from rlctl.envs.state.plain_data import Encoder, decode
 
 SCALARS = st.one_of(
     st.none(), st.booleans(), st.integers(-(2**130), 2**130), st.floats(), st.text(), st.binary()

@@ -8,7 +8,7 @@ import rlctl
 from rlctl import evaluate
 from rlctl.deploy.export import export
 from rlctl.deploy.saved import load_model
-from rlctl.envs.probe import probe
+from rlctl.envs.check.probe import probe
 from rlctl.envs.spaces import action_at, describe, flat_mask
 from rlctl.errors import UsageError
 from rlctl.training.summary import summarise

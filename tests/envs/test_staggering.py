@@ -4,9 +4,9 @@ from contextlib import closing
 
 import pytest
 
+from rlctl.envs.check.probe import probe
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.opening import open_envs
-from rlctl.envs.probe import probe
 from tests.envs.shortcuts import TINY, env_settings, step
 
 CLOCKS = TINY.with_name("clocks.py")

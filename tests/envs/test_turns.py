@@ -8,7 +8,7 @@ import torch
 
 import rlctl
 from rlctl.algos.rollout import acted
-from rlctl.envs.probe import probe
+from rlctl.envs.check.probe import probe
 from rlctl.errors import RlctlError, UsageError
 from tests.envs.games import Nim, Script
 from tests.envs.shortcuts import env_settings, game, learnt, opened, quick, step, tiny

@@ -1,9 +1,12 @@
 """A user's module is used as given."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 from rlctl.errors import UsageError
+from rlctl.nets.own_modules import OwnModule
 from rlctl.storage import checkpoint
 from rlctl.storage.folder import RunFolder
 from tests.cli.commands import rlctl
@@ -75,3 +78,11 @@ def test_a_handwritten_module_trains_and_exports():
 def test_a_module_that_cannot_work_is_refused(encoder, message):
     with pytest.raises(UsageError, match=message):
         train(*using(encoder), "network.shared=false")
+
+
+def test_an_optional_parameter_keeps_its_default():
+    Path("wide.py").write_text(
+        "import torch\ndef make(shape, features=5):\n"
+        "    return torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(4, features))"
+    )
+    assert OwnModule("wide.py:make", (1, 2, 2), same_padding=False).width == 5

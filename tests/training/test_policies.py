@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import rlctl
-from rlctl.envs.probe import probe
+from rlctl.envs.check.probe import probe
 from rlctl.errors import UsageError
 from rlctl.storage import checkpoint
 from rlctl.storage.folder import RunFolder

@@ -10,7 +10,7 @@ import pytest
 from rlctl import evaluate, export
 from rlctl.acting.results import Evaluation
 from rlctl.config import presets
-from rlctl.envs.backends import single
+from rlctl.envs.backends.single import envs as single
 from rlctl.errors import UsageError
 from rlctl.storage import checkpoint
 from rlctl.storage.folder import RunFolder

@@ -23,14 +23,17 @@ class Vmas(Adapted):
         self.name, self.time_limit = "VMAS", getattr(env, "max_steps", None)
         names = [getattr(agent, "name", agent) for agent in getattr(env, "agents", [])]
         self.names = names if getattr(env, "dict_spaces", False) else None
-        observed, done = (self._listed(each) for each in (env.observation_space, env.action_space))
-        self.agents, self.policy = len(done), shared_name(names)
-        self.observation_space, self.action_space = converted(observed[0]), converted(done[0])
+        observed, actions = (
+            self._listed(each) for each in (env.observation_space, env.action_space)
+        )
+        self.agents, self.policy = len(actions), shared_name(names)
+        self.observation_space, self.action_space = converted(observed[0]), converted(actions[0])
         for agent in range(self.agents):
-            if (observed[agent], done[agent]) != (observed[0], done[0]):
+            if (observed[agent], actions[agent]) != (observed[0], actions[0]):
                 raise EnvMistake(
                     f"its agents cannot share one policy: agent {agent} has the spaces "
-                    f"{observed[agent]} and {done[agent]}, and agent 0 {observed[0]} and {done[0]}"
+                    f"{observed[agent]} and {actions[agent]}, "
+                    f"and agent 0 {observed[0]} and {actions[0]}"
                 )
         self.device = device_of(env.reset())
         self.elapsed = np.zeros(self.num_envs, np.int64)

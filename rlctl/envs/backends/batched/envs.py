@@ -34,9 +34,10 @@ NO_FINAL_OBSERVATIONS = (
 
 
 class BatchedEnvs(EnvBatch):
-    """Its arithmetic runs on NumPy arrays or, given a `device`, on tensors there.
+    """Steps a `Simulator`, and tracks each slot's score, length and episode number.
 
-    An episode that is not whole, as a staggered one is not, is learnt from but not reported.
+    It works on NumPy arrays or, given a `device`, on tensors there. An episode that is not whole,
+    such as a staggered one, is learnt from but not reported.
     """
 
     def __init__(
@@ -89,7 +90,7 @@ class BatchedEnvs(EnvBatch):
         buffers.score[:] = self.lengths[:] = 0
         self.ended[:], self.cut[:], self.is_whole[:] = False, False, True
         self._show(step)
-        self._settle()
+        self._mark_valid_and_check()
         return step
 
     def send(self) -> None:
@@ -122,7 +123,7 @@ class BatchedEnvs(EnvBatch):
         else:
             self._show(step)
             buffers.first[:] = False
-        self._settle()
+        self._mark_valid_and_check()
         if self.plan.episodes and self.time_limits.seems_endless(self.tick):
             return [*finished, *self._cut_all()]
         return finished
@@ -226,7 +227,7 @@ class BatchedEnvs(EnvBatch):
         elif step.waiting is not False and self.view.per_slot(step.waiting, "waiting").any():
             raise EnvMistake("a slot is waiting, which needs takes_turns = True")
 
-    def _settle(self) -> None:
+    def _mark_valid_and_check(self) -> None:
         """Marks the slots that must act, and checks what they see."""
         buffers = self._buffers
         if buffers.spaces.resets_within_step:
@@ -238,14 +239,18 @@ class BatchedEnvs(EnvBatch):
         self.check()
 
     def _cut_all(self) -> EpisodeTable:
-        """Ends all of an evaluation's episodes, since not every simulator can reset only some."""
+        """Ends an evaluation's endless episodes, and starts the others again.
+
+        All envs are reset, since not every simulator can reset only some.
+        """
         buffers = self._buffers
-        has_run = np.repeat(buffers.began < self.tick, buffers.spaces.agents)
-        running = has_run & (buffers.spaces.resets_within_step | ~self.ended)
+        is_endless = np.repeat(buffers.began == buffers.began.min(), buffers.spaces.agents)
+        running = is_endless & (buffers.spaces.resets_within_step | ~self.ended)
+        is_over = is_endless | (self.ended & (not buffers.spaces.resets_within_step))
         cut = self._finish(running, np.zeros_like(running))
         self.view.keep_as_final(running)
         buffers.truncated |= running
-        buffers.episode += self._by_env(has_run)
+        buffers.episode += self._by_env(is_over)
         self._reset()
         return cut
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from rlctl.envs.attributes import Attributes, Changes
 from rlctl.envs.conventions.base import own_object, sub_envs
 from rlctl.envs.simulator import Simulator
+from rlctl.envs.state.attributes import Attributes, Changes
 
 
 class SimulatorState:

@@ -16,7 +16,10 @@ STUCK_AFTER = 20  # time limits in a row
 
 
 class TimeLimits:
-    """Its vectors have an entry for each slot, and are where the buffers are."""
+    """Truncates a simulator's episodes at `env.max_steps`, and staggers the first ones.
+
+    Its vectors have an entry for each slot, and are on the buffers' device.
+    """
 
     def __init__(
         self, simulator: Simulator, buffers: StepBuffers, plan: EpisodePlan, max_steps: int | None

@@ -86,7 +86,7 @@ class BatchView:
         buffers = self.buffers
         if not buffers.spaces.mask:
             if mask is not None and buffers.spaces.branches:
-                raise EnvMistake("the mask comes too late to be used: give one on reset too")
+                raise EnvMistake("step gives a mask, and reset must give one too")
             return
         if mask is None:
             buffers.mask[rows] = True

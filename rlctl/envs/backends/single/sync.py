@@ -5,16 +5,16 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from rlctl.envs.attributes import Changes
-from rlctl.envs.backends.adapters import Adapter, Anchor, GymnasiumAdapter, LivesAdapter
-from rlctl.envs.backends.pettingzoo import ParallelAdapter, TurnAdapter
+from rlctl.envs.backends.single.adapters import Adapter, Anchor, GymnasiumAdapter, LivesAdapter
+from rlctl.envs.backends.single.pettingzoo import ParallelAdapter, TurnAdapter
 from rlctl.envs.buffers import BatchBuffers
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.instance import Instance
 from rlctl.envs.making import env_module, family_of, is_pettingzoo, takes_turns
 from rlctl.envs.protocol import Episode
-from rlctl.envs.rewinding import Shared
 from rlctl.envs.settings import EnvSettings
+from rlctl.envs.state.attributes import Changes
+from rlctl.envs.state.rewinding import Shared
 from rlctl.envs.surroundings import seed_global_generators
 from rlctl.envs.values import EnvMistake
 from rlctl.errors import RlctlError
@@ -23,8 +23,9 @@ from rlctl.errors import RlctlError
 # begin: starts the episodes that the buffers name.
 # replay: steps the envs whose replay has begun, and begins those whose tick it is.
 # remake: replaces each env by a new one, or rewinds it to the same effect.
+# reseed: seeds the global generators for the present tick, as a resumed run must.
 # A mapping sets the attributes of the envs that it names.
-Command = Literal["step", "begin", "replay", "remake"] | Mapping[int, Changes]
+Command = Literal["step", "begin", "replay", "remake", "reseed"] | Mapping[int, Changes]
 Reply = list[Episode | Anchor]
 
 
@@ -58,7 +59,10 @@ class SyncEnvs:
                     stack.enter_context(closing(instance))
                 kind = _adapter_for(instance.env, settings)
                 self.adapters.append(kind(instance, settings, plan, buffers, env_index, self.reply))
-            self.close = stack.pop_all().close
+            self._resources = stack.pop_all()
+
+    def close(self) -> None:
+        self._resources.close()
 
     def run(self, command: Command) -> Reply:
         """Returns the episodes that ended, and the anchors that were set."""
@@ -68,6 +72,9 @@ class SyncEnvs:
                 for adapter in self.adapters:
                     adapter.step()
                 return self.reply
+            if command == "reseed":  # the first seed would repeat the run's first episodes
+                self._seed_globals(int(self.buffers.tick[0]))
+                return self.reply
             if command == "remake" or (command == "begin" and self.job.plan.episodes):
                 self._seed_globals()  # so that every evaluation draws the same
             for adapter in self.adapters:
@@ -76,9 +83,11 @@ class SyncEnvs:
             raise EnvMistake(f"in env {adapter.env_index}, {mistake}") from None
         return self.reply
 
-    def _seed_globals(self) -> None:
+    def _seed_globals(self, tick: int = 0) -> None:
         if self.job.seeds_globals:
-            seed_global_generators(self.job.plan.seed + (self.env_indices.start << 16))
+            plan, first = self.job.plan, self.env_indices.start
+            later = plan.seed_for(first, self.buffers.num_envs, tick) if tick else None
+            seed_global_generators(later or plan.seed + (first << 16))
 
     def _carry_out(self, command: Command, adapter: Adapter) -> None:
         buffers, env_index = self.buffers, adapter.env_index

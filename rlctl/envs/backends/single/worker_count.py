@@ -7,9 +7,9 @@ from typing import NamedTuple
 import psutil
 
 from rlctl import machine
+from rlctl.envs.check.findings import Findings, Profile
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.factory import is_importable
-from rlctl.envs.findings import Findings, Profile
 from rlctl.envs.settings import EnvSettings
 
 # What workers add to a step of all envs: the exchange and its checks, and each one's messages.

@@ -12,11 +12,11 @@ from itertools import combinations
 import numpy as np
 from msgspec.structs import replace
 
-from rlctl.envs.chance import choose_at_random
+from rlctl.envs.check.findings import Findings
 from rlctl.envs.episode_plan import EpisodePlan
-from rlctl.envs.findings import Findings
 from rlctl.envs.opening import open_envs
 from rlctl.envs.protocol import EnvBatch
+from rlctl.envs.random_actions import choose_at_random
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import Array
 from rlctl.envs.surroundings import own_global_generators
@@ -24,6 +24,7 @@ from rlctl.envs.surroundings import own_global_generators
 MOST_ACTIONS, MOST_GAMES = 8192, 200
 FIRST_LOOK = 128  # ticks; the evidence is weighed again whenever they have doubled
 LEAST_SAMPLES = 16
+LEAST_GAMES = 4  # before equal rewards count as cooperation, since a game may pay only at its end
 # The correlations from which on returns cancel out, and two teams' rewards oppose each other. The
 # first is stricter, since the mean return still means something in a social dilemma.
 CANCELLING, OPPOSED = -0.7, -0.5
@@ -56,22 +57,23 @@ class Evidence:
     def __init__(self, team_sizes: list[int]) -> None:
         self.team_sizes, self.agents = team_sizes, sum(team_sizes)
         self.starts = np.cumsum([0, *team_sizes[:-1]])  # each policy's first agent
-        self.payments: list[Array] = []  # all agents' rewards, at each step that paid any
+        self.rewards: list[Array] = []  # all agents' rewards, at each step that paid any
         self.returns: dict[int, Array] = defaultdict(lambda: np.zeros(self.agents))  # by game
 
     def is_clear(self) -> bool:
-        payments = np.array(self.payments)
-        if len(payments) < LEAST_SAMPLES:
+        rewards = np.array(self.rewards)
+        if len(rewards) < LEAST_SAMPLES:
             return False
-        return bool((payments == payments[:, :1]).all()) or self.shows_opposition()
+        are_equal = len(self.returns) >= LEAST_GAMES and (rewards == rewards[:, :1]).all()
+        return bool(are_equal) or self.shows_opposition()
 
     def shows_opposition(self) -> bool:
-        if not self.payments:
+        if not self.rewards:
             return False
-        payments = np.array(self.payments)
-        if sum_to_zero(payments):
+        rewards = np.array(self.rewards)
+        if sum_to_zero(rewards) or sum_to_zero_but_for_step_cost(rewards):
             return True
-        teams = np.add.reduceat(payments, self.starts, axis=1)
+        teams = np.add.reduceat(rewards, self.starts, axis=1)
         pairs = (teams[:, pair] for pair in combinations(range(len(self.starts)), 2))
         returns = np.array(list(self.returns.values()))
         return cancel_out(returns) or any(map(move_apart, pairs))
@@ -80,6 +82,14 @@ class Evidence:
 def sum_to_zero(rows: Array) -> bool:
     """Whether each row does, but for rounding."""
     return bool((np.abs(rows.sum(1)) <= 1e-4 * np.abs(rows).sum(1)).all())
+
+
+def sum_to_zero_but_for_step_cost(rows: Array) -> bool:
+    """Whether most rows pay all agents one same amount, and the rest sum to zero beside it."""
+    cost = np.median(rows)
+    others = rows[(rows != cost).any(1)]
+    is_usual = 0 < len(others) < len(rows) / 2
+    return is_usual and (sum_to_zero(others) or sum_to_zero(others - cost))
 
 
 def cancel_out(returns: Array) -> bool:
@@ -123,7 +133,7 @@ def _play(envs: EnvBatch, evidence: Evidence, ticks: int) -> Iterator[None]:
             agent = evidence.starts[episode.policy] + place
             evidence.returns[envs.index_of(episode)][agent] += episode.score
         rewards = np.hstack([b.reward[:, 0].reshape(num_envs, -1) for b in envs.policies.values()])
-        evidence.payments.extend(rewards[rewards.any(1)].astype(float))
+        evidence.rewards.extend(rewards[rewards.any(1)].astype(float))
         if len(evidence.returns) > MOST_GAMES:
             return
         if tick == look:

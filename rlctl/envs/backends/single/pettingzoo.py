@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
-from rlctl.envs.backends.adapters import Adapter
-from rlctl.envs.backends.agent import Agent
+from rlctl.envs.backends.single.adapters import Adapter
+from rlctl.envs.backends.single.agent import Agent
 from rlctl.envs.spaces import STATE_KEY
 from rlctl.envs.values import EnvMistake, as_reward
 from rlctl.envs.view import View
@@ -107,7 +107,7 @@ class TurnAdapter(PettingZooAdapter):
     def reset(self, seed: int) -> None:
         self.instance.reset(seed)
         self.playing = {}
-        self._settle()
+        self._advance_to_next_turn()
         if self.over:
             raise EnvMistake("the game is over on reset, before any move")
 
@@ -124,11 +124,11 @@ class TurnAdapter(PettingZooAdapter):
         for name, agent in self.playing.items():
             if type(reward := rewards.get(name, 0)) is not int or reward:  # most are a plain 0
                 agent.add_reward(reward, None)
-        self._settle()
+        self._advance_to_next_turn()
         if self.over and self.training and not self.must_value:
             self.begin_next()
 
-    def _settle(self) -> None:
+    def _advance_to_next_turn(self) -> None:
         """Lets agents join and leave, until it is the turn of one that can move or all is over."""
         env = self.env
         while True:

@@ -3,8 +3,8 @@
 from typing import Any
 
 from rlctl.envs.making import layers
-from rlctl.envs.reach import Reach, TooMuch
-from rlctl.envs.snapshot import Snapshot, Unreadable
+from rlctl.envs.state.reach import Reach, TooMuch
+from rlctl.envs.state.snapshot import Snapshot, Unreadable
 
 # The names of the objects that an env shares with other instances, which a rewind leaves alone.
 Shared = frozenset[str]
@@ -22,7 +22,7 @@ def may_rewind(env: Any) -> bool:
 
 
 def shared_between(env: Any, other: Any) -> Shared | None:
-    """None if the envs hold too much to tell."""
+    """The names of the mutable objects that both envs hold; None if there are too many to tell."""
     try:
         ours, theirs = (Reach({"env": each}).mutable for each in (env, other))
     except TooMuch:

@@ -9,19 +9,21 @@ from collections.abc import Mapping
 import msgspec
 import numpy as np
 
-from rlctl.envs.attributes import too_large
-from rlctl.envs.backends.adapters import Anchor
-from rlctl.envs.backends.guard import Objection
-from rlctl.envs.backends.processes import EnvProcesses
-from rlctl.envs.backends.sync import Reply
+from rlctl.envs.backends.single.adapters import Anchor
+from rlctl.envs.backends.single.guard import Objection
+from rlctl.envs.backends.single.processes import EnvProcesses
+from rlctl.envs.backends.single.sync import Reply
 from rlctl.envs.buffers import BatchBuffers
 from rlctl.envs.protocol import Episode, State
 from rlctl.envs.spaces import Array
+from rlctl.envs.state.attributes import too_large
 
 Logs = dict[str, list[Array]]  # each array of actions, at the latest ticks
 
 
 class History:
+    """The logged actions and saved attributes from which single envs are replayed."""
+
     def __init__(self, buffers: BatchBuffers, longest_replay: int) -> None:
         self.buffers, self.longest_replay = buffers, longest_replay
         self.tick = 0

@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 
-from rlctl.envs.backends.sync import Command, Job, Reply, SyncEnvs
-from rlctl.envs.backends.workers import Worker, close_workers
+from rlctl.envs.backends.single.sync import Command, Job, Reply, SyncEnvs
+from rlctl.envs.backends.single.workers import Worker, close_workers
 from rlctl.envs.buffers import BatchBuffers
-from rlctl.envs.findings import Profile
+from rlctl.envs.check.findings import Profile
 from rlctl.envs.instance import Instance
 
 
 class EnvProcesses:
-    """`shares` are the envs of this process, and then those of each worker.
+    """Runs commands on envs that are split between this process and its workers.
 
-    `borrowed` serves as the first env. Workers that get a `profile` check themselves against it.
+    `shares` are the envs of this process, and then those of each worker. `borrowed` serves as the
+    first env. Workers that get a `profile` check themselves against it.
     """
 
     def __init__(

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from rlctl import imports
-from rlctl.envs.inventory import SCALARS
+from rlctl.envs.state.inventory import SCALARS
 
 MOST_ITEMS = 200_000
 COLLECTIONS = (dict, list, set, deque)

@@ -1,21 +1,21 @@
-"""The back end for single envs, which it steps in this process and in workers."""
+"""Steps many single envs as one batch, and restores them on a resume."""
 
 from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from rlctl.envs.backends import worker_count
-from rlctl.envs.backends.adapters import LONGEST_ANCHOR_GAP
-from rlctl.envs.backends.guard import Objection
-from rlctl.envs.backends.guarded_processes import GuardedProcesses
-from rlctl.envs.backends.history import History
-from rlctl.envs.backends.processes import EnvProcesses
-from rlctl.envs.backends.sync import Job, SyncEnvs
-from rlctl.envs.backends.worker_count import Estimate
-from rlctl.envs.backends.workers import shared_memory
+from rlctl.envs.backends.single import worker_count
+from rlctl.envs.backends.single.adapters import LONGEST_ANCHOR_GAP
+from rlctl.envs.backends.single.guard import Objection
+from rlctl.envs.backends.single.guarded_processes import GuardedProcesses
+from rlctl.envs.backends.single.history import History
+from rlctl.envs.backends.single.processes import EnvProcesses
+from rlctl.envs.backends.single.sync import Job, SyncEnvs
+from rlctl.envs.backends.single.worker_count import Estimate
+from rlctl.envs.backends.single.workers import shared_memory
 from rlctl.envs.buffers import BatchBuffers
+from rlctl.envs.check.findings import Findings
 from rlctl.envs.episode_plan import EpisodePlan
-from rlctl.envs.findings import Findings
 from rlctl.envs.making import family_of
 from rlctl.envs.protocol import EnvBatch, Episode, State
 from rlctl.envs.settings import EnvSettings
@@ -103,10 +103,10 @@ class SingleEnvs(EnvBatch):
         return self._processes.local[0]
 
     def begin(self) -> None:
-        self._settle()
+        self._wait_for_workers()
         self._is_new = False
         self._history.begin(self._processes)
-        self._settle()
+        self._wait_for_workers()
         self.check()
 
     def send(self) -> None:
@@ -124,13 +124,13 @@ class SingleEnvs(EnvBatch):
                 f"The envs go on without workers, since {self._guarded.objection}. "
                 + (loss if self._guarded.loss else "That changes no result.")
             )
-            self._settle()
+            self._wait_for_workers()
         self.check()
         for buffers in self.policies.values():
             self._family.clip_rewards(buffers.reward)
         return self._history.take_in(replies) if replies else []
 
-    def _settle(self) -> None:
+    def _wait_for_workers(self) -> None:
         """Finds out whether the workers that `auto` has started will stay."""
         if self._guarded:
             self._guarded.settle()
@@ -151,7 +151,7 @@ class SingleEnvs(EnvBatch):
     def _renew(self) -> None:
         if self._may_get_workers:
             self._reconsider_workers()
-        self._settle()
+        self._wait_for_workers()
         if self.findings.arrangement != "together" or self.findings.closing_disturbs:
             # Making one anew is slow, or may not work.
             self._processes.run({env_index: {} for env_index in range(self._buffers.num_envs)})
@@ -173,14 +173,16 @@ class SingleEnvs(EnvBatch):
         return self._history.state_at(self._buffers, self._history.tick)
 
     def load_state_dict(self, state: State, *, same_task: bool = True) -> str | None:
-        self._settle()
+        self._wait_for_workers()
         self._is_new = False
         try:
             lost = self._history.restore(self._processes, state, same_task)
         except Objection:
             self._processes.reopen()
             lost = self._history.restore(self._processes, state, same_task)
-        self._settle()
+        self._wait_for_workers()
+        if not self._guarded:  # a guard sees to it that no env draws from them
+            self._processes.run("reseed")
         if lost:
             self.check()  # new episodes may have begun
         return lost

@@ -3,11 +3,10 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from enum import Enum
 from typing import Any
 
-from rlctl.envs.inventory import MOST_ITEMS, Inventory, attributes_of
-from rlctl.envs.plain_data import Encoder, NotPlain, TooLarge, decode, fill
+from rlctl.envs.state.inventory import MOST_ITEMS, Inventory, attributes_of
+from rlctl.envs.state.plain_data import Encoder, NotPlain, TooLarge, decode, fill, with_factory_of
 from rlctl.errors import UsageError
 
 # These stand in place of an attribute's name.
@@ -82,16 +81,12 @@ class Attributes:
             case ["filled", data]:
                 fill(self.inventory.containers[name], decode(data, objects))
             case ["set", data]:
-                vars(self.inventory.holders[name])[key] = decode(data, objects)
-            case ["member", member]:
                 attributes = vars(self.inventory.holders[name])
-                attributes[key] = type(attributes[key])[member]
+                attributes[key] = with_factory_of(attributes.get(key), decode(data, objects))
 
     def _change(self, value: Any, original: Any) -> list[Any] | None:
         if value is original:
             return None
-        if isinstance(value, Enum) and type(original) is type(value):
-            return ["member", value.name]
         if id(value) in self.inventory.names:
             return ["set", ["object", self.inventory.names[id(value)]]]
         with suppress(NotPlain):

@@ -5,7 +5,6 @@ disturb each other. A fault in these steps is left for the run to find and repor
 """
 
 import math
-import textwrap
 from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
@@ -16,17 +15,18 @@ from time import perf_counter
 import numpy as np
 from msgspec.structs import replace
 
-from rlctl.envs.backends.single import SingleEnvs
-from rlctl.envs.chance import choose_at_random
+from rlctl.envs.backends.single.envs import SingleEnvs
+from rlctl.envs.check.findings import Arrangement, Findings, Profile
 from rlctl.envs.episode_plan import EpisodePlan
 from rlctl.envs.factory import is_importable
-from rlctl.envs.findings import Arrangement, Findings, Profile
 from rlctl.envs.instance import Instance
-from rlctl.envs.rewinding import Shared, may_rewind, shared_between, snapshot_of
+from rlctl.envs.random_actions import choose_at_random
 from rlctl.envs.settings import EnvSettings
-from rlctl.envs.shared_state import modules_of, use_torch
 from rlctl.envs.spaces import Spaces
+from rlctl.envs.state.rewinding import Shared, may_rewind, shared_between, snapshot_of
+from rlctl.envs.state.shared_state import modules_of, use_torch
 from rlctl.envs.surroundings import own_global_generators, seed_global_generators
+from rlctl.errors import brief
 
 MOST_STEPS, LEAST_STEPS = 32, 4
 SECONDS_PER_PLAY = 0.25  # a slow env gets fewer steps
@@ -66,7 +66,7 @@ def examine(
     return Findings(policies, "apart", obstacle, subject.repeats)
 
 
-class Player:
+class TrialRunner:
     """Plays the same first steps on one env again and again, and times them."""
 
     def __init__(
@@ -119,7 +119,7 @@ class Player:
         return trace.digest()
 
 
-class Subject(Player):
+class Subject(TrialRunner):
     """The env under test, and what it does when it is alone."""
 
     def __init__(self, settings: EnvSettings, policies: Policies, instance: Instance) -> None:
@@ -139,8 +139,7 @@ class Subject(Player):
         try:
             neighbour = self._second(arrangement)
         except (Exception, SystemExit) as error:
-            cause = textwrap.shorten(f"{type(error).__name__}: {error}".splitlines()[-1], 160)
-            return f"two cannot exist in {PLACES[arrangement]} ({cause.rstrip('.')})"
+            return f"two cannot exist in {PLACES[arrangement]} ({brief(error)})"
         if neighbour.shares_an_env_with(self.envs):
             return SAME_OBJECT  # closing the neighbour would close the subject
         with suppress(Exception), closing(neighbour):
@@ -204,7 +203,7 @@ class Subject(Player):
         self.instance.remake()
 
     def _try_new_envs(self) -> None:
-        """Plays may differ only by state that cannot be put back, such as an iterator."""
+        """Repeats the trial on new envs, in case they differ by state that cannot be restored."""
         self.remakes = True
         usual = self.play()
         self.usual = usual if usual == self.play() else None
@@ -233,7 +232,7 @@ class Subject(Player):
         with suppress(Exception):  # the env's objects may fail in any way when they are read
             shared = shared_between(env, self.instance.env)
             new.when_new = None if shared is None else snapshot_of(env, shared)
-            player = Player(self.settings, self.policies, new, self.steps)
+            player = TrialRunner(self.settings, self.policies, new, self.steps)
             if new.when_new and (first := player.play()) and new.rewind():
                 plays_the_same = player.play() == first and new.env is env
         new.when_new = None  # so that it is made anew beside the subject, as another may be
@@ -250,7 +249,7 @@ def _disturbance(arrangement: Arrangement) -> str:
 
 def _play_anew(policies: Policies, steps: int, settings: EnvSettings) -> Trace | None:
     with closing(Instance(settings)) as instance:
-        return Player(_for_trials(settings), policies, instance, steps).play()
+        return TrialRunner(_for_trials(settings), policies, instance, steps).play()
 
 
 def _step_beside(neighbour: SingleEnvs, step: int, starts_over: bool = True) -> None:

@@ -7,14 +7,14 @@ from typing import Any
 from gymnasium.wrappers import TimeLimit
 
 from rlctl import imports
-from rlctl.envs.attributes import Changes
-from rlctl.envs.backends.agent import Agent, mask_method
+from rlctl.envs.backends.single.agent import Agent, mask_method
 from rlctl.envs.buffers import BatchBuffers
 from rlctl.envs.episode_plan import EVALUATION_CAP, SEEDS, EpisodePlan
 from rlctl.envs.instance import Instance
-from rlctl.envs.making import family_of
+from rlctl.envs.making import family_of, time_limit_of
 from rlctl.envs.protocol import Episode
 from rlctl.envs.settings import EnvSettings
+from rlctl.envs.state.attributes import Changes
 from rlctl.schema import Plain, Whole
 
 SHORTEST_ANCHOR_GAP, LONGEST_ANCHOR_GAP = 64, 2000  # in ticks
@@ -56,10 +56,8 @@ class Adapter(ABC):
         guided = self.training and settings.heuristic
         self.heuristic = imports.load(guided) if guided else None
         self.heuristic_seeds = settings.heuristic_chance * SEEDS
-        own_limit = getattr(getattr(self.env, "spec", None), "max_episode_steps", None)
-        self.time_limit: int | None = min(
-            filter(None, [own_limit, settings.max_steps]), default=None
-        )
+        limits = filter(None, [time_limit_of(self.env), settings.max_steps])
+        self.time_limit: int | None = min(limits, default=None)
         self.max_steps = settings.max_steps
         self.limit, self.capped = self._limit_of(0)
         self.elapsed = 0
@@ -98,7 +96,10 @@ class Adapter(ABC):
         return self.max_steps or sys.maxsize, False
 
     def _reset_with_anchor(self, seed: int, tick: int, number: int) -> None:
-        """Anchors come further apart where they cost more, so they take a small share of time."""
+        """Resets the env, and records its attributes as a starting point for replay.
+
+        Large attributes are recorded less often, so that this takes a small share of the time.
+        """
         before = self.instance.attributes
         changes = before.changes() if before else None
         self.reset(seed)

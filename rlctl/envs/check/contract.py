@@ -66,7 +66,7 @@ def check_reset(outcome: Any, name: str) -> None:
     if not isinstance(outcome[1], Mapping):
         raise UsageError(
             f"{name}: reset returns {reprlib.repr(outcome[1])} as its info. Let it return "
-            "(observation, info), where info is a dict, if only {}."
+            "(observation, info), where info is a dict, which may be empty."
         )
 
 
@@ -78,7 +78,7 @@ def check_step(outcome: Any, name: str) -> None:
     if np.size(outcome[1]) > 1:
         raise UsageError(f"{name}: the reward must be one number, not {reprlib.repr(outcome[1])}.")
     if not isinstance(outcome[4], Mapping):
-        raise UsageError(f"{name}: step must return a dict as its info, if only {{}}.")
+        raise UsageError(f"{name}: step must return a dict as its info. It may be empty.")
 
 
 def old_api(name: str) -> UsageError:

@@ -9,21 +9,21 @@ from gymnasium.spaces import Dict
 from msgspec.structs import replace
 
 from rlctl import imports
-from rlctl.envs import contract
-from rlctl.envs.backends.agent import mask_method
 from rlctl.envs.backends.envpool import EnvPool, has_twin
-from rlctl.envs.behaviour import examine
+from rlctl.envs.backends.single.agent import mask_method
 from rlctl.envs.buffers import StepBuffers
+from rlctl.envs.check import contract
+from rlctl.envs.check.findings import Findings
+from rlctl.envs.check.simulator_check import examine_simulator, simulator_spaces
+from rlctl.envs.check.single_check import examine
 from rlctl.envs.conventions.base import attribute, own_object, wrapped
 from rlctl.envs.conventions.foreign_spaces import inferred
 from rlctl.envs.conventions.recognising import unrecognised
-from rlctl.envs.findings import Findings
 from rlctl.envs.instance import Instance
 from rlctl.envs.making import family_of, is_pettingzoo, takes_turns
 from rlctl.envs.policies import group_agents
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.simulator import Simulator
-from rlctl.envs.simulator_check import examine_simulator, simulator_spaces
 from rlctl.envs.spaces import MASK_KEY, Spaces, describe, entry_names
 from rlctl.envs.surroundings import own_global_generators, seed_global_generators
 from rlctl.envs.values import EnvMistake
@@ -39,10 +39,11 @@ def probe(
     seed: int = 0,
     with_state: bool = False,
 ) -> Findings:
-    """The caller closes the findings, which may hold the env that was tried.
+    """Makes the env, and returns its spaces and the results of the start-up check.
 
-    A simulator is always kept, since making one can take minutes. Its constructor's draws from the
-    global generators follow from `seed`. `with_state` adds a PettingZoo env's state to the spaces.
+    The caller closes the findings, which may hold the env that was tried. A simulator is always
+    kept, since making one can take minutes, and its constructor's draws from the global generators
+    follow from `seed`. `with_state` adds a PettingZoo env's state to the spaces.
     """
     if settings.heuristic:
         imports.load(settings.heuristic)

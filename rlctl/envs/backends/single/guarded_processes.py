@@ -6,14 +6,14 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from time import monotonic, perf_counter
 
-from rlctl.envs.backends.adapters import Anchor
-from rlctl.envs.backends.guard import Objection, TrainersGuard
-from rlctl.envs.backends.history import History
-from rlctl.envs.backends.processes import EnvProcesses
-from rlctl.envs.backends.sync import Command, Job, Reply
-from rlctl.envs.backends.worker_count import Estimate
+from rlctl.envs.backends.single.adapters import Anchor
+from rlctl.envs.backends.single.guard import Objection, TrainersGuard
+from rlctl.envs.backends.single.history import History
+from rlctl.envs.backends.single.processes import EnvProcesses
+from rlctl.envs.backends.single.sync import Command, Job, Reply
+from rlctl.envs.backends.single.worker_count import Estimate
 from rlctl.envs.buffers import BatchBuffers
-from rlctl.envs.findings import Profile
+from rlctl.envs.check.findings import Profile
 from rlctl.envs.surroundings import own_global_generators, save_global_generators
 from rlctl.errors import RlctlError
 
@@ -22,10 +22,10 @@ MOST_CHECKING = 0.5  # as a share of what the workers save in a step
 
 
 class GuardedProcesses(EnvProcesses):
-    """Whatever a guard objects to, and whatever fails in a worker, ends the workers.
+    """Runs automatic workers, and moves their envs into this process if a check or a worker fails.
 
-    Their envs are then made in this process, replayed up to the step in question, and take that
-    step here. This process's own envs come first in any case, so their step stands.
+    The envs are then made here, replayed up to the step in question, and take that step. This
+    process's own envs come first in any case, so their step stands.
     """
 
     def __init__(

@@ -5,7 +5,7 @@ import sys
 from argparse import Namespace
 from collections import deque
 from collections.abc import Iterable
-from enum import Enum
+from enum import Enum, EnumType
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from rlctl import imports
 from rlctl.envs.making import layers
-from rlctl.envs.plain_data import Encoder, NotPlain, TooLarge
+from rlctl.envs.state.plain_data import Encoder, NotPlain, TooLarge
 
 MOST_ITEMS = 20_000  # in one attribute; that is 1 MB of arrays
 MOST_OBJECTS = 20_000
@@ -54,6 +54,8 @@ class Inventory:
                 self.holders[name] = layer
         self.with_own_state = [name for name, each in self.holders.items() if _has_own_state(each)]
         self._packages = {_package(each) for each in self.holders.values()}
+        for holder in self.holders.values():
+            self._add_enums(vars(sys.modules.get(type(holder).__module__, holder)).values())
         # Breadth first, so that a crowd of small objects cannot take the place of an attribute.
         level = [part for name, each in self.holders.items() for part in _parts(name, each)]
         for _ in range(DEEPEST):
@@ -61,6 +63,7 @@ class Inventory:
 
     def _add(self, name: str, value: Any) -> Iterable[tuple[str, Any]]:
         """Books one object, and returns its parts."""
+        self._add_enums([type(value)])
         if isinstance(value, SCALARS) or id(value) in self.names:
             return ()
         if len(self.objects) >= MOST_OBJECTS:
@@ -73,6 +76,15 @@ class Inventory:
         elif not isinstance(value, tuple):
             self.containers[name] = value
         return _parts(name, value)
+
+    def _add_enums(self, candidates: Iterable[Any]) -> None:
+        """Names all members of those that are enum classes, so that any value can hold them."""
+        kinds: list[Any] = [each for each in candidates if isinstance(each, EnumType)]
+        for kind in kinds:
+            for name, member in kind.__members__.items():
+                label = f"{kind.__qualname__}.{name}"
+                if self.objects.setdefault(label, member) is member:
+                    self.names.setdefault(id(member), label)
 
     def _is_helper(self, value: Any) -> bool:
         """Whether it is an object of the env's own making, as opposed to a library's."""

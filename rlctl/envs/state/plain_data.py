@@ -139,9 +139,26 @@ def decode(data: Any, objects: Mapping[str, Any] = NO_OBJECTS) -> Any:
     return data
 
 
+def with_factory_of(model: Any, value: Any) -> Any:
+    """The decoded `value`. A defaultdict whose factory could not be saved gets that of `model`."""
+    if not (_lacks_factory(value) and isinstance(model, defaultdict)):
+        return value
+    restored: defaultdict[Any, Any] = defaultdict(model.default_factory)
+    fill(restored, value)
+    return restored
+
+
+def _lacks_factory(value: Any) -> bool:
+    return isinstance(value, defaultdict) and value.default_factory is None
+
+
 def fill(target: Any, value: Any) -> None:
     """Makes a mutable `target` equal to `value` in place, so that its other names follow."""
     match target:
+        case defaultdict(default_factory=make) if make:
+            target.clear()
+            for key, each in value.items():
+                target[key] = with_factory_of(make(), each) if _lacks_factory(each) else each
         case dict() | set():
             target.clear()
             target.update(value)

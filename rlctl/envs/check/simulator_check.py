@@ -1,6 +1,5 @@
 """The start-up check of a batched env: what it shows, and whether evaluation can have its own."""
 
-import textwrap
 from contextlib import closing, suppress
 
 import numpy as np
@@ -8,18 +7,18 @@ from gymnasium.spaces import Dict
 from msgspec.structs import replace
 
 from rlctl.envs.backends.batched.envs import BatchedEnvs
-from rlctl.envs.chance import choose_at_random
+from rlctl.envs.check.findings import Findings
 from rlctl.envs.conventions.base import own_object
 from rlctl.envs.episode_plan import EpisodePlan
-from rlctl.envs.findings import Findings
 from rlctl.envs.instance import Instance
 from rlctl.envs.making import family_of, make_env
+from rlctl.envs.random_actions import choose_at_random
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.simulator import Simulator, Step
 from rlctl.envs.spaces import MASK_KEY, Spaces, as_policy_name, describe
 from rlctl.envs.surroundings import own_global_generators
 from rlctl.envs.values import EnvMistake
-from rlctl.errors import UsageError
+from rlctl.errors import UsageError, brief
 
 STEPS = 3  # of each play
 NEIGHBOURS_ENVS = 2
@@ -71,8 +70,7 @@ def _obstacle_to_second(
     try:
         second = make_env(replace(settings, num_envs=min(settings.num_envs, NEIGHBOURS_ENVS)))
     except (Exception, SystemExit) as error:
-        cause = textwrap.shorten(f"{type(error).__name__}: {error}".splitlines()[-1], 160)
-        return f"a second cannot be made ({cause.rstrip('.')})"
+        return f"a second cannot be made ({brief(error)})"
     if own_object(second) is own_object(instance.env):
         return "the factory gives the same object each time"
     with suppress(Exception):

@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from rlctl.envs.plain_data import fill
-from rlctl.envs.reach import COLLECTIONS, members
+from rlctl.envs.state.plain_data import fill
+from rlctl.envs.state.reach import COLLECTIONS, members
 
 MOST_KEPT_BYTES = 2**20  # of one object; a larger one leaves only a checksum
 GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)

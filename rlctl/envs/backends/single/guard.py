@@ -10,12 +10,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from rlctl import imports
-from rlctl.envs.findings import Profile
+from rlctl.envs.check.findings import Profile
 from rlctl.envs.making import env_module
-from rlctl.envs.reach import TooMuch
 from rlctl.envs.settings import EnvSettings
-from rlctl.envs.shared_state import SharedState, with_their_kin
-from rlctl.envs.snapshot import Unreadable
+from rlctl.envs.state.reach import TooMuch
+from rlctl.envs.state.shared_state import SharedState, with_their_kin
+from rlctl.envs.state.snapshot import Unreadable
 from rlctl.envs.surroundings import GlobalGeneratorWatch
 from rlctl.errors import RlctlError
 

@@ -12,7 +12,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from multiprocessing.connection import wait
 from types import ModuleType
@@ -24,11 +24,11 @@ from msgspec.structs import replace
 from threadpoolctl import threadpool_limits
 
 from rlctl import machine
-from rlctl.envs.backends.guard import Objection, Report, WorkersGuard
-from rlctl.envs.backends.sync import Job, SyncEnvs
+from rlctl.envs.backends.single.guard import Objection, Report, WorkersGuard
+from rlctl.envs.backends.single.sync import Job, SyncEnvs
 from rlctl.envs.buffers import BatchBuffers
+from rlctl.envs.check.findings import Profile
 from rlctl.envs.factory import is_importable
-from rlctl.envs.findings import Profile
 from rlctl.envs.spaces import Spaces
 from rlctl.envs.surroundings import running_env_code
 from rlctl.errors import RlctlError
@@ -40,7 +40,7 @@ SPIN_SECONDS = 0.001
 # Giving way takes this long only if another process ran, which spinning would hold up.
 DISPLACED_SECONDS, REST_SECONDS = 0.0003, 0.1
 DISPLACEMENTS_BEFORE_REST = 3
-SECONDS_TO_CLOSE = 3
+SECONDS_TO_CLOSE, SECONDS_BETWEEN_LOOKS = 3, 1
 # Not `time.sleep(0)`, which Linux rounds up to 50 µs.
 _give_way = getattr(os, "sched_yield", lambda: None)
 
@@ -67,30 +67,43 @@ class Pipe:
         with suppress(OSError):  # the next `receive` finds the other side gone
             self.end.sendall(pickle.dumps(message))
 
-    def receive(self) -> Any:
-        """The next message, or None once the other side is gone."""
-        self._spin()
+    def receive(self, is_alive: Callable[[], bool] = lambda: True) -> Any:
+        """The next message, or None once the other side is gone.
+
+        A process that the other side started may hold its end open, so `is_alive` is asked too.
+        """
+        has_message = self._spin()
+        while not (has_message or self.selector.select(SECONDS_BETWEEN_LOOKS)):
+            if not (is_alive() or self.selector.select(0)):
+                return None
         try:
             return pickle.load(self.reader)
         except (EOFError, OSError, pickle.UnpicklingError):
             return None
 
-    def _spin(self) -> None:
-        """Waits a moment for a message without sleeping, unless others lately needed the core."""
+    def _spin(self) -> bool:
+        """Waits a moment for a message without sleeping, and returns whether one came.
+
+        It does not wait if other processes lately needed the core.
+        """
         now = time.perf_counter()
         if now < self.rests_until:
-            return
-        deadline = now + self.spin_seconds
-        while now < deadline and not self.selector.select(0):
+            return False
+        deadline, has_message = now + self.spin_seconds, False
+        while now < deadline and not (has_message := bool(self.selector.select(0))):
             _give_way()
             before, now = now, time.perf_counter()
             if now - before > DISPLACED_SECONDS:
                 self._displaced(now)
-                return
+                return False
         self.displacements = 0
+        return has_message
 
     def _displaced(self, now: float) -> None:
-        """Linux tends to wake one side on the other's core, where they would go on taking turns."""
+        """Counts a lost time slice, moves to another core, and pauses spinning after several.
+
+        Linux tends to wake one side on the other's core, where they would go on taking turns.
+        """
         self.displacements += 1
         if self.moves:
             machine.leave_core()
@@ -144,7 +157,7 @@ class Worker:
         return report
 
     def receive(self) -> Any:
-        reply = self.pipe.receive()
+        reply = self.pipe.receive(self.process.is_alive)
         if reply is None:
             self.process.join(1)
             raise RlctlError(

@@ -11,10 +11,10 @@ from typing import Any
 import gymnasium
 
 from rlctl import imports
-from rlctl.envs.inventory import SCALARS, SEEDED
 from rlctl.envs.making import layers
-from rlctl.envs.reach import Reach, is_constant
-from rlctl.envs.snapshot import Snapshot, is_readable
+from rlctl.envs.state.inventory import SCALARS, SEEDED
+from rlctl.envs.state.reach import Reach, is_constant
+from rlctl.envs.state.snapshot import Snapshot, is_readable
 
 FRAMEWORKS = ("gymnasium", "pettingzoo")  # of these, only the modules of the env's classes count
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from rlctl.envs.instance import Instance
-from rlctl.envs.rewinding import Shared
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.spaces import Spaces
+from rlctl.envs.state.rewinding import Shared
 
 # together: any number of instances in a process.
 # apart: one instance in each process.

@@ -23,6 +23,8 @@ def mask_method(env: Any) -> Callable[[], Any] | None:
 
 
 class Agent:
+    """One agent's slot: reads its actions, and writes its observations and outcomes."""
+
     def __init__(
         self,
         buffers: StepBuffers,
@@ -102,7 +104,7 @@ class Agent:
         self, observation: Any, info: Any, first: bool = False, final: bool = False
     ) -> None:
         if info is None:
-            raise EnvMistake("info is None, where it must be a dict, if only {}")
+            raise EnvMistake("info is None, where it must be a dict, which may be empty")
         self.observation = observation
         self.view.write_observation(observation, first)
         if self.mask_source:
@@ -110,7 +112,7 @@ class Agent:
             mask = self.ask_mask() if self.ask_mask else source.get(MASK_KEY)
             self.view.write_mask(mask, final)
         elif MASK_KEY in info and self.spaces.branches and info[MASK_KEY] is not None:
-            raise EnvMistake(f'info["{MASK_KEY}"] comes too late to be used: give one on reset too')
+            raise EnvMistake(f'step gives info["{MASK_KEY}"], and reset must give one too')
         if self.heuristic and not final:
             self.ask(self.heuristic, "env.heuristic", self.buffers.advice)
 
