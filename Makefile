@@ -2,13 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt
 
-.PHONY: train test lint bench bench-learning
+.PHONY: train test test-oldest lint bench bench-learning
 
 train: .venv/core.stamp
 	$(BIN)/rlctl train $(ARGS)
 
 test: lint
 	$(BIN)/pytest --numprocesses auto $(ARGS)
+
+# The tests on the oldest Python and libraries that rlctl supports.
+test-oldest:
+	python3.11 -m venv .venv-oldest
+	.venv-oldest/bin/pip install --quiet --constraint constraints-oldest.txt --editable ".[test]"
+	.venv-oldest/bin/pytest --numprocesses auto $(ARGS)
 
 lint: .venv/test.stamp
 	$(BIN)/ruff check .

@@ -12,24 +12,37 @@ from benchmarks.tasks import Task, varied
 from rlctl.training.rules import RULES, Rule
 
 # Short runs, in which a slower start still shows.
-CONTINUOUS = [
+DENSE = [
     varied("HalfCheetah-v5", 300_000),
-    varied("CheetahRun-v1", 500_000),
-    varied("CartpoleSwingupSparse-v1", 1_000_000),
+    varied("CheetahRun-v1", 300_000),
+    varied("Pendulum-v1", 50_000),
+]
+SPARSE = [
+    varied("CartpoleSwingupSparse-v1", 500_000),
     varied("ReacherHard-v1", 300_000),
-    varied("Pendulum-v1", 40_000),
     varied("MountainCarContinuous-v0", 100_000),
 ]
-DISCRETE = [
-    varied("simple_spread", 100_000),
-    varied("DoorKey-16x16", 500_000),
-    varied("MinAtar-breakout", 300_000),
-    varied("LunarLander-v3", 300_000),
-]
+LANDER, DOOR = varied("LunarLander-v3", 300_000), varied("DoorKey-16x16", 500_000)
+WIDE = [DOOR, varied("MinAtar-breakout", 300_000)]
+CONTINUOUS = DENSE + SPARSE
+ALL = [*CONTINUOUS, LANDER, *WIDE]
+# The tasks in which a rule acts, where that is not all. In the others a run is the same without it.
+ACTS_IN = {
+    "algo.clip_outliers": [LANDER],  # whose rewards vary the most
+    "network.spread_units": [*CONTINUOUS, LANDER],
+    "algo.lr_width": WIDE,
+    "algo.gamma": CONTINUOUS,
+    "algo.novelty": [*SPARSE, DOOR],
+    "algo.goal_pull": SPARSE,
+    "algo.max_gradient_norm": [varied("LunarLanderContinuous-v3", 1_000_000)],
+    "algo.weight_decay": [varied("Ant-v5", 1_000_000)],
+    "env.num_envs": [task for task in [*CONTINUOUS, LANDER] if task.steps > 128_000],
+}
+MORE_ENVS = Rule("more envs", "env.num_envs", 16)
 
 
 def tasks_for(rule: Rule) -> list[Task]:
-    return CONTINUOUS if rule.needs_continuous else CONTINUOUS + DISCRETE
+    return ACTS_IN.get(rule.key, CONTINUOUS if rule.needs_continuous else ALL)
 
 
 def main() -> None:
@@ -37,7 +50,7 @@ def main() -> None:
     parser.add_argument("keys", nargs="*", metavar="KEY", help="only the rules with these switches")
     add_options(parser)
     options = parser.parse_args()
-    rules = {rule.key: rule for rule in RULES}
+    rules = {rule.key: rule for rule in (*RULES, MORE_ENVS)}
     if unknown := set(options.keys) - set(rules):
         parser.error(f"{unknown.pop()} is not one of {', '.join(rules)}")
 
@@ -48,17 +61,18 @@ def main() -> None:
             by_task[trial.task].append(trial.task.normalised(row["eval_return"]))
         return by_task
 
-    default = scores(CONTINUOUS + DISCRETE)
-    table = Table("without", "change in score", "most on", "by", box=None)
+    table = Table("without", "tasks", "change in score", "most on", "by", box=None)
     for rule in (rules[key] for key in options.keys or rules):
-        without = scores(tasks_for(rule), f"{rule.key}={json.dumps(rule.off)}")
+        tasks = tasks_for(rule)
+        default, without = scores(tasks), scores(tasks, f"{rule.key}={json.dumps(rule.off)}")
         changes = {
             task: [off - on for off, on in zip(each, default[task], strict=True)]
             for task, each in without.items()
         }
         worst = min(changes, key=lambda task: statistics.fmean(changes[task]))
         change = summed_up(list(changes.values()), "+.2f")
-        table.add_row(rule.name, change, worst.name, f"{statistics.fmean(changes[worst]):+.2f}")
+        most = f"{statistics.fmean(changes[worst]):+.2f}"
+        table.add_row(rule.name, str(len(tasks)), change, worst.name, most)
     Console(width=120).print(table)
 
 

@@ -6,13 +6,13 @@ import tempfile
 from collections.abc import Mapping
 from time import perf_counter
 
-import psutil
-
 from rlctl import machine
 from rlctl.config.compose import compose
 from rlctl.reports.display import Display
+from rlctl.storage.measure import Measure
 from rlctl.storage.metrics import Row
 from rlctl.training import starting
+from rlctl.training.rules import LEAST_BUDGET
 from rlctl.training.settings import resolve
 
 MOST_SAVING = 0.02
@@ -23,13 +23,11 @@ class Gauge(Display):
     def __init__(self) -> None:
         self.memory: dict[int, float] = {}  # MiB at the end of each tenth of the run
 
-    def start(self, summary: Mapping[str, str], steps: int) -> None:
+    def start(self, summary: Mapping[str, str], steps: int, measure: Measure) -> None:
         self.steps = steps
 
     def update(self, row: Row) -> None:
-        self.memory[(row["step"] - 1) * 10 // self.steps] = (
-            psutil.Process().memory_info().rss / 2**20
-        )
+        self.memory[(row["step"] - 1) * 10 // self.steps] = machine.resident_bytes() / 2**20
         self.updated = perf_counter()
 
     def close(self) -> None:
@@ -40,7 +38,7 @@ def measure(overrides: list[str], times: int) -> tuple[float, list[float]]:
     """Prints a run's shares of time. Returns that of saving, and its memory by tenths."""
     gauge = Gauge()
     with tempfile.TemporaryDirectory(dir=".") as folder:  # /tmp may be in memory
-        config = compose(*overrides, f"checkpoint.path={folder}")
+        config = compose(f"steps={LEAST_BUDGET}", *overrides, f"checkpoint.path={folder}")
         config["steps"] *= times
         row = starting.train(resolve(config), gauge, machine.cores()).row
     seconds = row["seconds"] + gauge.last_saves

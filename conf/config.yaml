@@ -59,8 +59,9 @@ env:
   # `[TimeAwareObservation, {_target_: 'my.py:Noise', sd: 0.1}]`. A bare name is one of Gymnasium's.
   wrappers: []
   # How many envs are stepped together. A batched env is given this number if it has a `num_envs`
-  # parameter.
-  num_envs: 16
+  # parameter. `auto` is 16. For PPO on a single-agent env without images it is 32 from 128,000 steps
+  # and 64 from 256,000, if those take under a quarter of the memory.
+  num_envs: auto
   # The processes that step envs beside the trainer. `auto` starts as many as save time, and only
   # where they cannot change the result. 0 keeps all envs in the trainer's process.
   workers: auto
@@ -150,7 +151,7 @@ network:
 
 algo:
   # The steps that each env and agent takes between two updates, or moves in a turn-based game. `auto`
-  # makes a rollout of 2,048 steps in all, and more for an action of over 6 continuous components.
+  # makes a rollout of 2,048 steps in all, with at least 32 of each, or down to 8 where there are thousands.
   horizon: auto
   # The learning rate at the start of the run. `auto` is 1e-3, or 2e-3 for PPO in a board or card game.
   lr: auto

@@ -48,6 +48,11 @@ def ram() -> int:
     return min(limit for limit in limits if limit > 0)
 
 
+def resident_bytes() -> int:
+    """The memory that this process holds now."""
+    return int(psutil.Process().memory_info().rss)
+
+
 def check_fits(what: str, size: int, remedy: str, capacity: int | None = None) -> None:
     """Refuses `size` bytes where they would take most of the memory, by default the host's."""
     capacity = capacity or ram()

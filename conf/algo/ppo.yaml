@@ -1,6 +1,9 @@
 name: ppo
 # Lower than for the other algorithms, since PPO starts with more noise.
 noise_correlation: 0.8
+# `auto` is 0.5. With continuous actions it rises to 100 once an episode has terminated, since clipping
+# would then discount rare crashes.
+max_gradient_norm: auto
 # The steps in one gradient step. `auto` is a sixteenth of a rollout, or a thirty-second with 1,024
 # envs and agents or more, and at least 256.
 minibatch: auto
@@ -26,6 +29,12 @@ value_weight: 0.5
 # The weight of the entropy bonus, which keeps the policy trying other actions. `auto` is 0.01, and less
 # for an action of over 6 continuous components.
 entropy: auto
+# The actor's learning rate, as a share of the critic's, unless they share a body. `auto` is 1, and
+# falls to 0.5 for an action of 8 continuous components or more.
+actor_rate: auto
+# Each gradient step shrinks the weights by this times the learning rate, so that they forget what
+# they have fitted to noise. `auto` is 0, and rises to 0.1 for an action of 8 continuous components or more.
+weight_decay: auto
 # The weight of a pull toward a slow average of the policy. It keeps self-play from going in circles,
 # and a policy from forgetting its demonstrations. `auto` is 0.3 in those cases, and otherwise 0.
 reference_pull: auto

@@ -22,6 +22,9 @@ algo:
   gamma: 0.99
   gae_lambda: 0.95
   entropy: 0
+  max_gradient_norm: 0.5
+  actor_rate: 1
+  weight_decay: 0
   reference_pull: 0
   uniform_pull: 0
   start_sd: 1

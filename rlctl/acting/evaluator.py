@@ -72,7 +72,7 @@ class Evaluator:
     ) -> None:
         self.models, self.plan, self.engine, self.progress = models, plan, engine, progress
         self.name, self.count = settings.id, plan.episodes or 0
-        num_envs = min(settings.num_envs, self.count)
+        num_envs = min(settings.count, self.count)
         if not findings.is_simulator:
             num_envs = findings.num_envs or min(num_envs, BATCH)
         with own_global_generators():

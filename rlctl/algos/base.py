@@ -20,6 +20,7 @@ from rlctl.nets.names import named_tensors, to_arrays
 from rlctl.nets.settings import Heads, NetworkSettings
 
 S = TypeVar("S", bound=AlgoSettings)
+USUAL_GRADIENT_NORM = 0.5
 
 
 class Meter:
@@ -62,9 +63,11 @@ class Algorithm(ABC, Generic[S]):
     def __init__(self, settings: S, model: Model, rollout: Rollout, engine: Engine) -> None:
         self.settings, self.model, self.rollout = settings, model, rollout
         self.stream_weights = torch.tensor(model.design.stream_weights, device=engine.device)
-        fan_ins = model.fan_ins()
+        fan_ins, given = model.fan_ins(), settings.max_gradient_norm
+        limit = USUAL_GRADIENT_NORM if given == "auto" else given
+        self.max_norm = None if limit is None else torch.tensor(limit, device=engine.device)
         self.optimisers = {
-            name: self.optimiser(parameters, settings.max_gradient_norm, settings.lr_width, fan_ins)
+            name: self.optimiser(parameters, self.max_norm, settings.lr_width, fan_ins)
             for name, parameters in model.networks().items()
         }
         self.meter = Meter(self.reports, engine.device)
@@ -80,6 +83,12 @@ class Algorithm(ABC, Generic[S]):
 
     def after_imitation(self, demonstrations: Rollout) -> None:
         """Is called once after behaviour cloning, with the demonstrations as a rollout."""
+
+    def temper(self, actor_rate: float, weight_decay: float) -> None:
+        """Scales the rate of an actor with a body of its own, and decays all networks' weights."""
+        for name, optimiser in self.optimisers.items():
+            optimiser.rate_scale.mul_(actor_rate if name == "actor" else 1)
+            optimiser.decay_weights(weight_decay)
 
     def slow_actor(self, factor: float) -> None:
         """Scales the learning rate of all but the critic's own parameters."""

@@ -20,7 +20,7 @@ class Optimiser(ABC):
     def __init__(
         self,
         parameters: Sequence[nn.Parameter],
-        max_norm: float | None,
+        max_norm: Tensor | None,
         lr_width: int | None,
         fan_ins: Mapping[Tensor, int],
     ) -> None:
@@ -37,7 +37,14 @@ class Optimiser(ABC):
             usual = min(1, lr_width / fan_ins.get(parameter, 1)) ** 0.5 if lr_width else 1
             self.rates[parameter] = self.rate_scale.as_strided(*place).fill_(usual), usual
         self.state, self.lr_factor = self.first_state(), self.weights.new_ones(())
-        self.weight_decay = 0.0  # apart from the gradient, as in AdamW
+        self.decays: Tensor | None = None
+
+    def decay_weights(self, rate: float) -> None:
+        """Has each step shrink the matrices by this times the learning rate, as in AdamW."""
+        if rate:
+            self.decays = torch.zeros_like(self.weights)
+            for like in (each for each in self.gradients if each.ndim > 1):
+                self.decays.as_strided(like.shape, like.stride(), like.storage_offset()).fill_(rate)
 
     def named_state(self, network: str, names: Mapping[Tensor, str]) -> dict[str, Tensor]:
         """Views of the state: each average by its parameter's name, and the rest by `network`."""
@@ -68,12 +75,12 @@ class Optimiser(ABC):
     def step(self, gradients: Sequence[Tensor], lr: Tensor) -> None:
         for place, gradient in zip(self.gradients, gradients, strict=True):
             place.copy_(gradient)
-        if self.max_norm:
+        if self.max_norm is not None:
             norm = (self.gradient * self.gradient).sum().sqrt()
             self.gradient.mul_((self.max_norm / (norm + 1e-6)).clamp(max=1))
         direction, factor = self.direction()
-        if self.weight_decay:
-            self.weights.mul_(1 - lr * self.lr_factor * self.weight_decay)
+        if self.decays is not None:
+            self.weights.mul_(1 - lr * self.lr_factor * self.decays)
         self.weights.addcmul_(
             direction.mul_(self.rate_scale), lr * self.lr_factor * factor, value=-1
         )

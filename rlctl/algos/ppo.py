@@ -23,6 +23,7 @@ from rlctl.schema import Count, Fraction, NonNegative, Positive
 
 LARGEST_GUIDED_RATIO = 2.0  # a heuristic's action can be so unlikely that its ratio explodes
 LARGEST_LOG_RATIO = 20  # so that no other ratio overflows
+LIFTED_GRADIENT_NORM = 100  # which only guards against an explosion
 KL_MARGIN = 1.5  # over `target_kl`, as in Spinning Up and Stable-Baselines3
 
 
@@ -50,6 +51,8 @@ class PpoSettings(AlgoSettings, frozen=True):
     value_clip: Positive | None
     value_weight: NonNegative
     entropy: NonNegative | Literal["auto"]
+    actor_rate: Positive | Literal["auto"]
+    weight_decay: NonNegative | Literal["auto"]
     reference_pull: NonNegative | Literal["auto"]
     reference_rate: Fraction
     uniform_pull: NonNegative | Literal["auto"]
@@ -86,6 +89,7 @@ class Ppo(Algorithm[PpoSettings]):
         super().__init__(settings, model, rollout, engine)
         self.start_sd = float(settings.start_sd)  # training/auto.py has made these numbers
         self.epochs = int(settings.epochs)
+        self.temper(float(settings.actor_rate), float(settings.weight_decay))
         self.minibatches = Minibatches(rollout, int(settings.minibatch), settings.sequence)
         self.values = torch.zeros_like(rollout.values)  # the latest estimates, in raw reward
         self.latest_kl = torch.zeros((), device=engine.device)  # of one minibatch
@@ -93,6 +97,8 @@ class Ppo(Algorithm[PpoSettings]):
         is_costly = model.inputs.images or model.memory_size
         self.estimates = 1 if is_costly else max(1, min(settings.estimates, self.epochs // 2))
         self.reference = Reference(model) if settings.reference_pull else None
+        is_auto = settings.max_gradient_norm == "auto"
+        self.lifts_clipping = is_auto and model.spaces.continuous_size > 0
 
         self.use_acting_values = engine.capture(self._use_acting_values)
         self.compute_advantages = engine.capture(self._compute_advantages)
@@ -111,7 +117,10 @@ class Ppo(Algorithm[PpoSettings]):
             self.reference.follow(1)
 
     def tensors(self) -> dict[str, Tensor]:
-        return self.reference.tensors() if self.reference else {}
+        tensors = self.reference.tensors() if self.reference else {}
+        if self.max_norm is not None and self.lifts_clipping:
+            tensors["max_gradient_norm"] = self.max_norm
+        return tensors
 
     def update(self, generator: np.random.Generator) -> None:
         """Takes a gradient step on each minibatch of all epochs.
@@ -121,6 +130,7 @@ class Ppo(Algorithm[PpoSettings]):
         """
         if self.reference:
             self.reference.follow(self.settings.reference_rate)
+        self._lift_clipping()
         minibatches = self.minibatches.epochs(self.epochs, generator)
         for estimate, share in enumerate(np.array_split(minibatches, self.estimates)):
             if estimate == 0:
@@ -133,6 +143,14 @@ class Ppo(Algorithm[PpoSettings]):
             elif self._exceeds_target_kl(share, self.settings.target_kl):
                 break
         self.bound_sd()  # not between the steps, whose ratios would jump with it
+
+    def _lift_clipping(self) -> None:
+        """Under `auto`, stops clipping a continuous policy's gradients once an episode terminates.
+
+        They are nearly always clipped, which would discount the minibatches that hold a rare crash.
+        """
+        if self.max_norm is not None and self.lifts_clipping and self.rollout.terminated.any():
+            self.max_norm.fill_(LIFTED_GRADIENT_NORM)
 
     def _exceeds_target_kl(self, minibatches: Array, target_kl: float) -> bool:
         """Takes gradient steps until one finds that the policy has moved too far."""

@@ -128,9 +128,7 @@ class Sac(Algorithm[SacSettings]):
         device, self.components = engine.device, model.spaces.continuous_size
         self.replay = Replay(model.spaces, rollout, int(settings.replay_size))
         self.target = SlowCopy(model, "target", [model.actor, model.policy_head, model.popart])
-        self.optimisers["actor"].rate_scale.mul_(settings.actor_rate)
-        for optimiser in self.optimisers.values():
-            optimiser.weight_decay = settings.weight_decay
+        self.temper(settings.actor_rate, settings.weight_decay)
         self.log_temperature = torch.tensor(math.log(START_TEMPERATURE), device=device)
         self.reward_moments = torch.zeros(2, dtype=torch.float64, device=device)  # Σ 1 and Σ r²
         self.has_terminations = torch.zeros((), device=device)  # 1 once an episode has had one

@@ -39,7 +39,7 @@ class AlgoSettings(Plain, frozen=True):
     lr_width: Count | None
     gamma: Fraction | Literal["auto"]
     gae_lambda: Fraction | Literal["auto"]
-    max_gradient_norm: Positive | None
+    max_gradient_norm: Positive | Literal["auto"] | None
     noise_correlation: Fraction
     clip_outliers: bool
     novelty: NonNegative

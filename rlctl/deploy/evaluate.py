@@ -92,7 +92,7 @@ def evaluate_saved(
         stack.enter_context(running_env_code(settings))
         evaluates = checkpoint.config["eval"].get("every") != 0
         # A simulator that takes `num_envs` needs no more than there are episodes.
-        settings = replace(settings, num_envs=min(settings.num_envs, episodes))
+        settings = replace(settings, num_envs=min(settings.count, episodes))
         if watch or (rival and rival.function):  # one episode after another, in this process
             settings, evaluates = replace(settings, num_envs=1, workers=0), False
         findings = probe(

@@ -3,6 +3,7 @@
 from time import perf_counter
 from typing import Any
 
+from rlctl import machine
 from rlctl.envs.making import make_env, needs_rebuilding
 from rlctl.envs.settings import EnvSettings
 from rlctl.envs.state.attributes import Attributes, Changes
@@ -17,9 +18,10 @@ class Instance:
     ) -> None:
         """With `rewinding`, it keeps a snapshot of the new env for `rewind`."""
         self.settings, self.render = settings, render
-        started = perf_counter()
+        started, resident = perf_counter(), machine.resident_bytes()
         self.env: Any = make_env(settings, render=render)
         self.making_seconds = perf_counter() - started
+        self.size = machine.resident_bytes() - resident  # roughly
         self.when_new = None if rewinding is None else snapshot_of(self.env, rewinding)
         self.rebuilds = needs_rebuilding(settings, self.env)
         self.attributes: Attributes | None = None  # until the first reset

@@ -112,7 +112,7 @@ def _size(factory: Any, settings: EnvSettings) -> dict[str, int]:
     except ValueError:  # a class of compiled code may have no signature
         return {}
     is_open = "num_envs" in parameters and "num_envs" not in getattr(factory, "keywords", {})
-    return {"num_envs": settings.num_envs} if is_open else {}
+    return {"num_envs": settings.count} if is_open else {}
 
 
 def is_resizable(settings: EnvSettings) -> bool:
@@ -232,7 +232,7 @@ def _make_vector(settings: EnvSettings, kwargs: dict[str, Any]) -> Any:
     spec = _spec(settings)
     factory = _entry_point(spec, vector=True)
     limit = {"max_episode_steps": settings.max_steps} if settings.max_steps else {}
-    arguments: dict[str, Any] = {"num_envs": settings.num_envs} | kwargs | limit
+    arguments: dict[str, Any] = {"num_envs": settings.count} | kwargs | limit
     with _blaming("env.kwargs", factory, (), spec.kwargs | arguments):
         return gymnasium.make_vec(spec, vectorization_mode="vector_entry_point", **arguments)
 

@@ -17,6 +17,7 @@ from rlctl.schema import Count, Finite, Fraction, Plain, checked, overridden
 
 # What `eval.env` may change. The rest shapes the policy, or bears only on training.
 FOR_EVALUATION = ("id", "kwargs", "wrappers", "max_steps", "action_repeat", "num_envs", "workers")
+USUAL_NUM_ENVS = 16
 
 
 class Stream(Plain, frozen=True):
@@ -29,7 +30,7 @@ class EnvSettings(Plain, frozen=True, omit_defaults=True):
     kwargs: dict[str, Any]
     folder: str | None
     wrappers: list[str | dict[str, Any]]
-    num_envs: Annotated[int, Meta(ge=1, le=65_536)]
+    num_envs: Annotated[int, Meta(ge=1, le=65_536)] | Literal["auto"]
     workers: Annotated[int, Meta(ge=0, le=1024)] | Literal["auto"]
     backend: Literal["gymnasium", "vector", "envpool"]
     stagger: bool | Literal["auto"]
@@ -55,6 +56,11 @@ class EnvSettings(Plain, frozen=True, omit_defaults=True):
     def is_one_object(self) -> bool:
         """Whether the env is the caller's own object, which can neither be remade nor closed."""
         return self.factory is not None and self.factory.is_one_object
+
+    @property
+    def count(self) -> int:
+        """`num_envs` as a number. Only training makes `auto` more than the usual one."""
+        return USUAL_NUM_ENVS if self.num_envs == "auto" else self.num_envs
 
     @property
     def frames(self) -> int:

@@ -36,6 +36,8 @@ ADDED_AT_THE_TOP: Data = {
 ADDED_TO_ALGORITHMS: dict[str, Data] = {
     "ppo": {
         "target_kl": None,
+        "actor_rate": 1.0,
+        "weight_decay": 0.0,
         "reference_pull": 0.0,
         "reference_rate": 0.01,
         "uniform_pull": 0.0,

@@ -10,6 +10,7 @@ from statistics import fmean
 
 from msgspec.structs import replace
 
+from rlctl import machine
 from rlctl.algos.ppo import PpoSettings
 from rlctl.algos.replay import least_rows, row_bytes
 from rlctl.algos.sac import SacSettings
@@ -35,14 +36,7 @@ RESTS_ON = {"algo.minibatch": "horizon", "algo.start_sd": "max_sd"}
 def resolve_for_run(settings: Settings, findings: Findings, resumed: Checkpoint | None) -> Resolved:
     """The values that take the place of the settings which all policies share, by their keys."""
     choices, algo = _Choices(resumed.resolved if resumed else {}), settings.algo_settings()
-    num_envs = settings.env.num_envs
-    if findings.num_envs not in (None, num_envs) or "env.num_envs" in choices.stored:
-        had = int(choices.stored.get("env.num_envs", num_envs))
-        if resumed and findings.num_envs not in (None, had):
-            held = f"the simulator holds {findings.num_envs}"
-            reason = held if findings.is_simulator else findings.obstacle
-            raise UsageError(f"The run has {had} envs, but {reason}.")
-        choices.made["env.num_envs"] = num_envs = findings.num_envs or had
+    num_envs = _num_envs(settings, findings, choices, resumed is not None)
     slots, choose = num_envs * findings.actions_per_tick, choices.choose  # the slots that act
 
     is_possible = can_stagger(settings.env, findings)
@@ -70,6 +64,38 @@ def resolve_for_run(settings: Settings, findings: Findings, resumed: Checkpoint 
     return choices.made
 
 
+def _num_envs(settings: Settings, findings: Findings, choices: "_Choices", resumes: bool) -> int:
+    """The env's own number, where it leaves no choice, and else the setting's or the rule's."""
+    wanted, key = settings.env.num_envs, "env.num_envs"
+    num_envs = int(choices.stored.get(key, settings.env.count))
+    if resumes and findings.num_envs not in (None, num_envs):
+        held = f"the simulator holds {findings.num_envs}"
+        reason = held if findings.is_simulator else findings.obstacle
+        raise UsageError(f"The run has {num_envs} envs, but {reason}.")
+    if wanted == "auto" and not resumes and _gains_from_more_envs(settings, findings):
+        usual_budget = NO_LIMIT if settings.stop.minutes else rules.LEAST_BUDGET
+        num_envs = rules.num_envs(usual_budget if settings.steps == "auto" else settings.budget)
+    num_envs = findings.num_envs or num_envs
+    if num_envs != wanted:
+        choices.made[key] = num_envs
+    return num_envs
+
+
+def _gains_from_more_envs(settings: Settings, findings: Findings) -> bool:
+    """Whether more envs would vary PPO's rollouts without enlarging them, and cost little."""
+    spaces, algo = findings.policies[0], settings.algo_settings()
+    has_images = any(is_image(leaf, spaces.stack, "auto") for leaf in spaces.observations)
+    size = findings.profile.size if findings.profile else 0
+    return (
+        isinstance(algo, PpoSettings)
+        and algo.horizon == "auto"
+        and findings.arrangement == "together"
+        and findings.agents == 1
+        and not has_images
+        and size * rules.MOST_ENVS < machine.ram() / 4
+    )
+
+
 def resolve_for_policy(
     settings: Settings, findings: Findings, spaces: Spaces, stored: Resolved
 ) -> Resolved:
@@ -77,7 +103,7 @@ def resolve_for_policy(
     algo = settings.algo_settings()
     is_game = isinstance(algo, PpoSettings) and rules.is_board_or_card_game(spaces, settings.env)
     choices = _Choices(rules.FOR_GAMES | stored if is_game else stored)
-    slots = max(1, round(settings.env.num_envs * spaces.agents * findings.acting_share))
+    slots = max(1, round(settings.env.count * spaces.agents * findings.acting_share))
     choose, continuous_size = choices.choose, spaces.continuous_size
     choose("algo.lr", algo.lr, rules.LR)
     choose("algo.gae_lambda", algo.gae_lambda, rules.GAE_LAMBDA)
@@ -86,6 +112,8 @@ def resolve_for_policy(
         choose("algo.minibatch", algo.minibatch, rules.minibatch(slots, int(algo.horizon)))
         choose("algo.epochs", algo.epochs, rules.epochs(slots))
         choose("algo.entropy", algo.entropy, rules.entropy(continuous_size))
+        choose("algo.actor_rate", algo.actor_rate, rules.actor_rate(continuous_size))
+        choose("algo.weight_decay", algo.weight_decay, rules.weight_decay(continuous_size))
         pull = rules.uniform_pull(is_game, findings.hides_information)
         choose("algo.uniform_pull", algo.uniform_pull, pull)
         pull = rules.REFERENCE_PULL if settings.env.competitive is True or settings.demos else 0

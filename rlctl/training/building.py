@@ -61,7 +61,7 @@ def build_policies(
         plain = auto.plain_heads(own, spaces, saved, same_network)
         heads = find_algorithm(settings.algo_name).heads(algo, spaces, own.network, plain)
         model = _build_model(settings, settings.seed + (position << 16), spaces, heads, saved)
-        slots = in_effect.env.num_envs * spaces.agents
+        slots = in_effect.env.count * spaces.agents
         built.append(Built(model, algo, resolved, slots, is_new=saved is None))
     return built
 

@@ -16,7 +16,7 @@ def evaluation_env(settings: Settings) -> EnvSettings:
     env = settings.evaluation_env
     if not settings.eval.env or "num_envs" in settings.eval.env:
         return env
-    return replace(env, num_envs=min(env.num_envs, settings.eval.episodes))
+    return replace(env, num_envs=min(env.count, settings.eval.episodes))
 
 
 def probe_evaluation_env(settings: Settings, training: Findings) -> Findings | None:

@@ -103,7 +103,7 @@ class Learner:
                     Rollout(each.model, self.horizon, each.slots, engine.device, self.competitive)
                 )
             # Workers start up while the algorithms are compiled.
-            env = replace(settings.env, num_envs=in_effect.env.num_envs)
+            env = replace(settings.env, num_envs=in_effect.env.count)
             staggers = in_effect.env.stagger is True
             plan = EpisodePlan(settings.seed, steps=settings.budget, staggers=staggers)
             self.envs = open_envs(env, findings, plan, cores, gpu if gpu == engine.device else None)

@@ -8,9 +8,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from rlctl.algos.sac import SacSettings
 from rlctl.algos.settings import AlgoSettings
-from rlctl.envs.settings import EnvSettings
+from rlctl.envs.settings import USUAL_NUM_ENVS, EnvSettings
 from rlctl.envs.spaces import Spaces
 
 
@@ -41,35 +40,52 @@ RULES = (
     Rule("re-estimation", "algo.estimates", 1),
     Rule("sd floor", "algo.min_sd", 0, needs_continuous=True),
     Rule("sd ceiling", "algo.max_sd", None, needs_continuous=True),
+    Rule("weight decay", "algo.weight_decay", 0, needs_continuous=True),
+    Rule(
+        "crashes unclipped", "algo.max_gradient_norm", 0.5, needs_continuous=True, needs_auto=True
+    ),
     Rule("correlated noise", "algo.noise_correlation", 0, needs_continuous=True),
     Rule("novelty", "algo.novelty", 0, in_competition=False),
     Rule("goal pull", "algo.goal_pull", 0, in_competition=False),
 )
 
-NARROW = 6  # the most continuous components that an action can have with a breadth of 1
-ROLLOUT_SIZE = 2048  # transitions, at that breadth
-LR, GAE_LAMBDA, ENTROPY = 1e-3, 0.9, 0.01
+NARROW = 6  # the most continuous components that an action can have and not count as broad
+ROLLOUT_SIZE = 2048  # transitions
+LR, GAE_LAMBDA, ENTROPY, WEIGHT_DECAY = 1e-3, 0.9, 0.01, 0.1
 LEAST_MINIBATCH = 256
 LEAST_BUDGET, STEPS_PER_SLOT = 100_000, 2000
-# Up to `MANY_SLOTS` the first of each pair holds. From there on it moves to the second.
+MOST_ENVS, STEPS_PER_ENV = 64, 4000
+# Up to `MANY_SLOTS` the usual values hold. From there on they move to the others.
 MANY_SLOTS = 256
-LEAST_HORIZONS = 32, 8
-EPOCHS = 10, 3
-MINIBATCHES = 16, 32  # in an epoch
+USUAL_LEAST_HORIZON, SHORTEST_HORIZON = 32, 8
+USUAL_EPOCHS, FEWEST_EPOCHS = 10, 3
+USUAL_MINIBATCHES, MOST_MINIBATCHES = 16, 32  # in an epoch
 REFERENCE_PULL = 0.3
 # What takes the place of the other rules for PPO in a board or card game.
 FOR_GAMES = {"algo.lr": 2e-3, "algo.gae_lambda": 0.7, "algo.epochs": 2}
 GAME_BUDGET, GAME_LAYERS = 500_000, [128, 128]
 CRITIC_ALONE, EASING_IN = 20_000, 100_000  # steps, after imitation
-UPDATES_PER_ITERATION, REPLAY_HORIZONS = 64, (4, 64)  # of SAC; the least and the most
+# SAC's.
+UPDATES_PER_ITERATION, SHORTEST_REPLAY_HORIZON, LONGEST_REPLAY_HORIZON = 64, 4, 64
 RETURN_STEPS = 5
 SAC_START_SD = 0.8  # before the tanh, which makes the first actions about uniform
 REPLAY_STEPS, REPLAY_BYTES = 1_000_000, 2**31
 
 
 def breadth(continuous_size: int) -> float:
-    """How many times more data an action needs than a narrow one, for as clear a gradient."""
-    return 1 + max(0, continuous_size - NARROW) / 4
+    """From 1 to 2, as an action gets more components and its advantages get noisier."""
+    return min(2, 1 + max(0, continuous_size - NARROW) / 2)
+
+
+def num_envs(steps: int) -> int:
+    """PPO's envs: the usual number, doubled while each still gets several long episodes.
+
+    A rollout of the same size then spans more episodes, so the policy does not fit just a few.
+    """
+    count = USUAL_NUM_ENVS
+    while count < MOST_ENVS and steps >= 2 * count * STEPS_PER_ENV:
+        count *= 2
+    return count
 
 
 def is_board_or_card_game(spaces: Spaces, env: EnvSettings) -> bool:
@@ -93,24 +109,19 @@ def horizon(slots: int, continuous_size: int, steps: int) -> int:
 
     With many slots it shrinks, since more and smaller rollouts learn sooner than a few huge ones.
     """
-    (usual, shortest), times = LEAST_HORIZONS, breadth(continuous_size)
-    least = min(usual, times * max(shortest, usual * MANY_SLOTS // slots))
-    return int(max(min(least, math.ceil(steps / slots)), ROLLOUT_SIZE * times / slots))
+    shortened = max(SHORTEST_HORIZON, USUAL_LEAST_HORIZON * MANY_SLOTS // slots)
+    least = min(USUAL_LEAST_HORIZON, breadth(continuous_size) * shortened)
+    return int(max(min(least, math.ceil(steps / slots)), ROLLOUT_SIZE / slots))
 
 
 def replay_horizon(slots: int, updates_per_step: float) -> int:
     """SAC's steps of each slot between its updates. A multi-step return needs a few of them."""
-    least, most = REPLAY_HORIZONS
-    return min(most, max(least, round(UPDATES_PER_ITERATION / (slots * updates_per_step))))
-
-
-def replay_shortening(continuous_size: int) -> float:
-    """How many times less far SAC looks ahead. With a broad action, old returns mislead sooner."""
-    return min(2, breadth(continuous_size) ** 2)
+    wanted = round(UPDATES_PER_ITERATION / (slots * updates_per_step))
+    return min(LONGEST_REPLAY_HORIZON, max(SHORTEST_REPLAY_HORIZON, wanted))
 
 
 def return_steps(continuous_size: int) -> int:
-    return math.ceil(RETURN_STEPS / replay_shortening(continuous_size))
+    return math.ceil(RETURN_STEPS / breadth(continuous_size))
 
 
 def replay_size(row_bytes: int, least: int) -> int:
@@ -119,29 +130,36 @@ def replay_size(row_bytes: int, least: int) -> int:
 
 def epochs(slots: int) -> int:
     """PPO's passes over a rollout. Many slots mean cheap steps, which are worth fewer passes."""
-    most, fewest = EPOCHS
-    return min(most, max(fewest, most * MANY_SLOTS // slots))
+    return min(USUAL_EPOCHS, max(FEWEST_EPOCHS, USUAL_EPOCHS * MANY_SLOTS // slots))
 
 
 def minibatch(slots: int, horizon: int) -> int:
     """PPO's transitions in a gradient step. Where passes are fewer, each takes more steps."""
-    fewest, most = MINIBATCHES
-    count = min(most, max(fewest, fewest * slots // (2 * MANY_SLOTS)))
+    wanted = USUAL_MINIBATCHES * slots // (2 * MANY_SLOTS)
+    count = min(MOST_MINIBATCHES, max(USUAL_MINIBATCHES, wanted))
     return max(LEAST_MINIBATCH, horizon * slots // count)
 
 
 def entropy(continuous_size: int) -> float:
     """The weight of PPO's entropy bonus, which is summed over the action's components."""
-    return ENTROPY / breadth(continuous_size)
+    return ENTROPY / breadth(continuous_size) ** 2
+
+
+def actor_rate(continuous_size: int) -> float:
+    """The rate of PPO's actor as a share of the critic's. Smaller steps average out more noise."""
+    return 1 / breadth(continuous_size)
+
+
+def weight_decay(continuous_size: int) -> float:
+    """PPO's. It makes a network forget what it has fitted to noise, but also to rare rewards."""
+    return WEIGHT_DECAY * (breadth(continuous_size) - 1)
 
 
 def largest_gamma(algo: AlgoSettings, continuous_size: int) -> float:
     """The discount with no time limit: lower for a broad action, whose advantages are noisy."""
     for_discrete, for_continuous = algo.largest_gammas
     usual = for_continuous if continuous_size else for_discrete
-    if isinstance(algo, SacSettings):
-        return math.pow(usual, replay_shortening(continuous_size))
-    return math.pow(usual, math.sqrt(breadth(continuous_size)))
+    return math.pow(usual, breadth(continuous_size))
 
 
 def gamma_within(time_limit: int | None, largest: float) -> float:

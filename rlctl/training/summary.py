@@ -40,6 +40,7 @@ TRY_SAC = (
     "This env makes under 500 steps a second, so the run mostly waits for it. algo=sac often needs "
     "several times fewer steps than PPO: try algo=sac algo.updates_per_step=1."
 )
+OFF_AT_0 = ("_pull", "_decay")
 
 
 def summarise(learner: Learner, folder: Path, resumed_at: int | None = None) -> dict[str, str]:
@@ -106,12 +107,15 @@ def _described(policy: PolicyLearner, learner: Learner) -> dict[str, str]:
 
 def _rules_in_use(policy: PolicyLearner, learner: Learner) -> list[str]:
     settings = flattened(learner.settings.with_numbers(learner.resolved).as_data())
+    settings["algo.weight_decay"] = getattr(policy.algorithm.settings, "weight_decay", 0)
     return [rule.name for rule in RULES if rule.is_in_use(settings, policy.spaces.continuous_size)]
 
 
 def _chosen(resolved: Resolved) -> str:
     """It leaves out the numbers that only say that something is off."""
-    in_use = {k: v for k, v in resolved.items() if v != NO_LIMIT and (v or not k.endswith("_pull"))}
+    in_use = {
+        k: v for k, v in resolved.items() if v != NO_LIMIT and (v or not k.endswith(OFF_AT_0))
+    }
     chosen = [f"{key}={_typed(number)}" for key, number in in_use.items()]
     if "algo.gamma" in resolved:
         chosen.append("(a short time limit lowers gamma)")

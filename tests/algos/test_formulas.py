@@ -142,7 +142,7 @@ def test_adam_with_clipping_matches_torch():
     ours = [torch.nn.Parameter(torch.randn(shape)) for shape in [(3, 5), (7,)]]
     theirs = [torch.nn.Parameter(each.detach().clone()) for each in ours]
     adam, reference = (
-        Adam(ours, max_norm=0.5, lr_width=None, fan_ins={}),
+        Adam(ours, max_norm=torch.tensor(0.5), lr_width=None, fan_ins={}),
         torch.optim.Adam(theirs, 0.01, eps=1e-5),
     )
     for _ in range(20):
@@ -184,3 +184,11 @@ def test_wide_layers_take_smaller_steps():
 )
 def test_schedules(schedule, factors):
     assert [schedule.factor(step, 100) for step in (0, 25, 120)] == pytest.approx(factors)
+
+
+def test_weight_decay_shrinks_matrices_and_spares_biases():
+    matrix, bias = torch.nn.Parameter(torch.ones(2, 2)), torch.nn.Parameter(torch.ones(2))
+    adam = Adam([matrix, bias], None, lr_width=None, fan_ins={})
+    adam.decay_weights(0.5)
+    adam.step([torch.zeros(2, 2), torch.zeros(2)], torch.tensor(0.5))
+    assert (matrix.unique().tolist(), bias.unique().tolist()) == ([0.75], [1])

@@ -8,10 +8,8 @@ import numpy as np
 import pytest
 
 import rlctl
-from rlctl.envs.protocol import Episode
 from rlctl.errors import RlctlError
 from rlctl.storage.status import read_status
-from rlctl.training.episodes import EpisodeWindow
 from tests.cli.commands import rlctl as command
 from tests.support import make_learner, metrics, only_policy, resume, train, weights
 from tests.training.tiny import SMALL, WALK, contents, stopped
@@ -37,19 +35,6 @@ def test_loaded_weights_are_not_pretrained():
     source = train(*settings)
     assert "mean_loss" not in metrics(source)[0]
     assert "mean_loss" in metrics(train(*settings, f"init_from={source}"))[0]
-
-
-def test_a_longer_episode_raises_the_measured_time_limit():
-    def timeouts(length, count):
-        return [
-            [Episode(0, number, 0.0, length, False, False, False, {}) for number in range(count)]
-        ]
-
-    window = EpisodeWindow()
-    window.add(timeouts(12, 8))
-    assert window.time_limit == 12
-    window.add(timeouts(100, 1))
-    assert window.time_limit == 100
 
 
 def test_a_checkpoint_that_cannot_be_read_just_now_is_not_set_aside(monkeypatch):

@@ -1,5 +1,7 @@
 """The default's rules: their switches, their formulas, and PPO without them."""
 
+import itertools
+import signal
 from contextlib import closing
 from pathlib import Path
 
@@ -7,15 +9,17 @@ import pytest
 import torch
 
 import rlctl
+from rlctl import machine
 from rlctl.algos.rollout import acted
 from rlctl.config.compose import compose
 from rlctl.envs.protocol import Episode
-from rlctl.errors import UsageError
+from rlctl.errors import Stopped, UsageError
 from rlctl.schema import flattened
 from rlctl.training import rules
 from rlctl.training.episodes import EpisodeWindow
 from rlctl.training.summary import summarise
-from tests.support import ROOT, TESTS, make_learner, metrics, only_policy, train
+from tests.support import ROOT, TESTS, make_learner, metrics, only_policy, resume, train
+from tests.training.tiny import After, newest, stopped
 
 TASKS = f"env={TESTS}/algos/tasks.py"
 PAPER = ("experiment=ppo_paper", "algo.horizon=128")
@@ -28,7 +32,7 @@ def rules_shown(*overrides):
 
 def test_every_rule_is_on_by_default_off_in_the_paper_and_explained():
     paper, manual = flattened(compose("experiment=ppo_paper")), ROOT / "docs/algorithms.md"
-    assert rules_shown("env=Pendulum-v1") == [rule.name for rule in rules.RULES]
+    assert rules_shown("env=Ant-v5") == [rule.name for rule in rules.RULES]
     assert rules_shown("env=Pendulum-v1", "experiment=ppo_paper") == ["none"]
     for rule in rules.RULES:
         assert paper[rule.key] == rule.off
@@ -41,14 +45,55 @@ def test_the_summary_leaves_out_the_rules_that_do_not_apply():
     assert not {"discount", "re-estimation", "correlated noise"} & set(shown)
 
 
-def test_no_rule_jumps_with_the_size_of_the_action():
+def test_the_rules_move_from_a_narrow_action_to_a_broad_one_and_then_stay():
     def chosen(size):
-        return rules.horizon(16, size, 10**6), rules.entropy(size), rules.start_sd(size, 0.8)
+        return rules.entropy(size), rules.actor_rate(size), rules.weight_decay(size)
 
-    assert chosen(6) == (128, 0.01, 0.5)
-    assert chosen(10) == (256, 0.005, 0.5)
-    for size in range(2, 40):
-        assert chosen(size + 1) == pytest.approx(chosen(size), rel=0.25)
+    assert chosen(1) == chosen(6) == (0.01, 1, 0)
+    assert chosen(7) == pytest.approx((0.01 / 2.25, 2 / 3, 0.05))
+    assert chosen(8) == chosen(40) == (0.0025, 0.5, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ([], 16),
+        (["steps=128_000"], 32),
+        (["steps=1e6"], 64),
+        (["steps=1e6", "env.num_envs=3"], 3),
+        (["steps=1e6", "algo.horizon=8"], 16),
+        (["steps=1e6", "algo=actor_critic"], 16),
+        (["steps=1e6", f"{TASKS}:Bandit", "env.kwargs.camera=20"], 16),
+    ],
+)
+def test_a_long_ppo_run_gets_more_envs(overrides, expected):
+    with closing(make_learner(*overrides, "engine=eager", "env.workers=0")) as learner:
+        assert learner.envs.buffers.num_envs == expected
+
+
+def test_envs_that_would_fill_the_memory_stay_few(monkeypatch):
+    resident = itertools.count(step=machine.ram() // 100)
+    monkeypatch.setattr(machine, "resident_bytes", lambda: next(resident))
+    with closing(make_learner("steps=1e6", "engine=eager", "env.workers=0")) as learner:
+        assert learner.envs.buffers.num_envs == 16
+
+
+def test_an_extended_run_keeps_its_envs():
+    run = stopped("steps=128_000", "algo.epochs=1", "engine=eager", "env.workers=0", after=1)
+    with pytest.raises(Stopped):
+        resume(run, "steps=1e6", display=After(2, lambda: signal.raise_signal(signal.SIGINT)))
+    assert newest(run).resolved["env.num_envs"] == 32
+
+
+def test_clipping_is_lifted_by_the_first_termination_and_stays_so_after_a_resume():
+    with closing(make_learner("env=Pendulum-v1", "engine=eager", "algo.epochs=1")) as learner:
+        ppo, limits = only_policy(learner).algorithm, []
+        for terminates in (False, True, False):
+            learner.collect()
+            ppo.rollout.terminated[5, 0] = terminates
+            learner.learn()
+            limits.append(ppo.state_dict()["own"]["max_gradient_norm"].item())
+    assert limits == [0.5, 100, 100]
 
 
 def test_the_papers_update_is_the_textbook_one():
@@ -110,12 +155,13 @@ def time_limit(*batches):
     return window.time_limit
 
 
-def test_a_time_limit_takes_several_episodes_to_show_and_then_stays():
+def test_a_time_limit_takes_several_episodes_to_show_and_then_only_rises():
     assert time_limit([25]) is None
     assert time_limit([25, 9, 14, 30, 21, 17]) is None  # as when a robot leaves its arena
     assert time_limit([25] * 4 + [-9] * 5) is None
     assert time_limit([25, 25, -9], [25, 24]) == 25
-    assert time_limit([25] * 4, [60] * 40) == 25
+    assert time_limit([25] * 4, [20] * 40) == 25
+    assert time_limit([25] * 4, [60]) == 60  # so the others were cut for another reason
 
 
 def test_outliers_count_in_full_when_their_rule_is_off():

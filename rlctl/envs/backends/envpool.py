@@ -35,7 +35,7 @@ class EnvPool(Simulator):
         self, settings: EnvSettings, spaces: Spaces | None, cores: int, render: bool = False
     ) -> None:
         """It shows its observations in the shapes of `spaces`, by default its own."""
-        self.id, self.num_envs, self.cores = settings.id, settings.num_envs, cores
+        self.id, self.num_envs, self.cores = settings.id, settings.count, cores
         self.library = require("envpool", extra="envpool", purpose="env.backend=envpool")
         self.kwargs = dict(settings.kwargs)
         self.drawing = {"render_mode": "rgb_array"} if render else {}

@@ -17,10 +17,11 @@ Arrangement = Literal["together", "apart", "alone"]
 
 @dataclass(frozen=True)
 class Profile:
-    """What `env.workers=auto` goes by: what the env costs, and how to know it in a worker."""
+    """What `auto` goes by: what the env costs, and how to know it in a worker."""
 
     step_seconds: float
     making_seconds: float
+    size: int  # the bytes of memory that one takes
     loading_seconds: float  # what a new process would take for its imports and its own check
     time_limit: int | None
     modules: list[str]  # of its classes

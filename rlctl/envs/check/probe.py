@@ -70,7 +70,7 @@ def probe(
         if isinstance(instance.env, Simulator):
             findings = examine_simulator(instance, settings, evaluates=evaluates)
         else:
-            needs_second = evaluates or settings.num_envs > 1
+            needs_second = evaluates or settings.count > 1
             findings = _single_findings(instance, settings, needs_second, with_state)
             # Only an env in this process can be filmed.
             is_filmed_here = findings.arrangement == "apart" and render

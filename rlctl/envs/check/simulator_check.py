@@ -68,7 +68,7 @@ def _obstacle_to_second(
 ) -> str | None:
     repeats = usual is not None and usual == _play(instance.env, spaces, settings)
     try:
-        second = make_env(replace(settings, num_envs=min(settings.num_envs, NEIGHBOURS_ENVS)))
+        second = make_env(replace(settings, num_envs=min(settings.count, NEIGHBOURS_ENVS)))
     except (Exception, SystemExit) as error:
         return f"a second cannot be made ({brief(error)})"
     if own_object(second) is own_object(instance.env):

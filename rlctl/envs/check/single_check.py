@@ -125,6 +125,7 @@ class Subject(TrialRunner):
     def __init__(self, settings: EnvSettings, policies: Policies, instance: Instance) -> None:
         super().__init__(settings, policies, instance)
         self.making_seconds = instance.making_seconds  # with its imports, until a second is made
+        self.size = instance.size  # likewise
         self.repeats: bool | None = None
         self.rewinding: Shared | None = None
         self.usual = self.play()  # None if plays cannot be compared
@@ -189,6 +190,7 @@ class Subject(TrialRunner):
         return Profile(
             step_seconds=self.step_seconds,
             making_seconds=self.making_seconds,
+            size=self.size,
             loading_seconds=loading_seconds + (TORCH_IMPORT_SECONDS if use_torch(modules) else 0),
             time_limit=self.envs.local_envs.adapters[0].time_limit,
             modules=modules,
@@ -214,6 +216,7 @@ class Subject(TrialRunner):
         )
         for adapter in neighbour.local_envs.adapters:
             self.making_seconds = adapter.instance.making_seconds
+            self.size = adapter.instance.size
             if not neighbour.shares_an_env_with(self.envs):
                 self.rewinding = self._try_rewinding(adapter.instance)
         try:

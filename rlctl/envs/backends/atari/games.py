@@ -55,8 +55,8 @@ def make_threaded(settings: EnvSettings, threads: int) -> Any:
     arguments = game_arguments(settings, settings.kwargs)
     return require("ale_py.vector_env", extra="atari", purpose=settings.id).AtariVectorEnv(
         arguments["game"],
-        settings.num_envs,
-        num_threads=min(threads, settings.num_envs),
+        settings.count,
+        num_threads=min(threads, settings.count),
         img_height=settings.atari_size,
         img_width=settings.atari_size,
         stack_num=settings.frames,

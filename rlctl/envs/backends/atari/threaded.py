@@ -15,7 +15,7 @@ class ThreadedAtari(Simulator):
     resets_within_step = keeps_state = False
 
     def __init__(self, settings: EnvSettings, spaces: Spaces, cores: int) -> None:
-        self.num_envs, self.shape = settings.num_envs, spaces.observations[0].shape
+        self.num_envs, self.shape = settings.count, spaces.observations[0].shape
         self.games = make_threaded(settings, cores)
         self.lives = np.zeros(self.num_envs, np.int64)
         self.ages = np.zeros(self.num_envs, np.int64)  # the actions in each game; -1 after its end

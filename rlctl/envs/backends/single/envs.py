@@ -35,7 +35,7 @@ class SingleEnvs(EnvBatch):
         self.notices: list[str] = []  # of workers that were given up in mid-run
         estimate, self._why_no_workers = worker_count.choose(settings, findings, plan, cores)
         streams = list(settings.all_streams)
-        new_buffers = partial(BatchBuffers, findings.policies, settings.num_envs, len(streams))
+        new_buffers = partial(BatchBuffers, findings.policies, settings.count, len(streams))
         is_shared = len(self._shares(estimate)) > 1 or self._may_get_workers
         try:
             self._buffers = new_buffers(shared_memory if is_shared else bytearray)
@@ -53,7 +53,7 @@ class SingleEnvs(EnvBatch):
 
     def _shares(self, estimate: Estimate) -> list[range]:
         """The envs of this process, and then those of each worker."""
-        settings, findings, num_envs = self.settings, self.findings, self.settings.num_envs
+        settings, findings, num_envs = self.settings, self.findings, self.settings.count
         if findings.arrangement == "together":
             workers = estimate.workers if settings.workers == "auto" else settings.workers
             processes = min(workers + 1, num_envs)
@@ -90,7 +90,7 @@ class SingleEnvs(EnvBatch):
             self._is_new, self.description = True, self._describe()
 
     def _describe(self) -> str:
-        num_envs, workers = self.settings.num_envs, len(self._processes.workers)
+        num_envs, workers = self.settings.count, len(self._processes.workers)
         envs = f"{num_envs} envs" if num_envs > 1 else "1 env"
         if workers:
             return f"{envs}, with {workers} worker{'s' if workers > 1 else ''}"

@@ -113,7 +113,7 @@ def _further_instance(job: Job, env_index: int) -> Instance:
         if render or isinstance(error, RlctlError):
             raise
         raise RlctlError(
-            f"Env {env_index + 1} of {settings.num_envs} for "
+            f"Env {env_index + 1} of {settings.count} for "
             f"{'evaluation' if plan.episodes else 'training'} could not be made, though an earlier "
             f"one could ({type(error).__name__}: {error}). If only so many can exist, lower "
             "env.num_envs. Evaluation makes as many again, unless eval.every=0."

@@ -36,7 +36,7 @@ def choose(
 
     Envs that have `steps_taken` already are expected to take as many again, and must be made anew.
     """
-    profile, num_envs = findings.profile, settings.num_envs
+    profile, num_envs = findings.profile, settings.count
     if settings.workers != "auto" or not profile:
         return Estimate(), ""
     if not best_estimate(profile, num_envs, MOST_STEPS, cores - 1).workers:
@@ -82,5 +82,5 @@ def _expected_steps(plan: EpisodePlan, profile: Profile, num_envs: int, actions:
 
 def _workers_that_fit() -> int:
     """How many would take half of the free memory, if each grew as large as this process."""
-    size = int(psutil.Process().memory_info().rss)
+    size = machine.resident_bytes()
     return min(int(psutil.virtual_memory().available), machine.ram() - size) // (2 * size)
