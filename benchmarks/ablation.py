@@ -15,10 +15,10 @@ from rlctl.training.rules import RULES, Rule
 DENSE = [
     varied("HalfCheetah-v5", 300_000),
     varied("CheetahRun-v1", 300_000),
-    varied("Pendulum-v1", 50_000),
+    varied("Pendulum-v1", 100_000),
 ]
 SPARSE = [
-    varied("CartpoleSwingupSparse-v1", 500_000),
+    varied("CartpoleSwingupSparse-v1", 1_000_000),
     varied("ReacherHard-v1", 300_000),
     varied("MountainCarContinuous-v0", 100_000),
 ]
@@ -35,6 +35,7 @@ ACTS_IN = {
     "algo.novelty": [*SPARSE, DOOR],
     "algo.goal_pull": SPARSE,
     "algo.max_gradient_norm": [varied("LunarLanderContinuous-v3", 1_000_000)],
+    "algo.min_sd": [varied("Hopper-v5", 500_000), varied("LunarLanderContinuous-v3", 1_000_000)],
     "algo.weight_decay": [varied("Ant-v5", 1_000_000)],
     "env.num_envs": [task for task in [*CONTINUOUS, LANDER] if task.steps > 128_000],
 }

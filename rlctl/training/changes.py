@@ -43,6 +43,8 @@ DYNAMICS = ("env.id", "env.kwargs", "env.wrappers", "env.action_repeat")
 TASK = (*DYNAMICS, "env.max_steps", "eval.env", "eval.metric")
 # What an env is made from. Its saved attributes could undo a change to these.
 ENV_ARGUMENTS = ("env.kwargs", "env.wrappers")
+# What may change the time limit that a run has measured.
+EPISODE_LENGTHS = (*ENV_ARGUMENTS, "env.max_steps", "env.action_repeat")
 # What the weights mean. A misfit in the other network settings shows in their shapes.
 ARCHITECTURE = tuple(
     f"network.{key}"

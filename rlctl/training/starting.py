@@ -91,7 +91,7 @@ def resume(
         with restoring(file):
             same_task = not changes.differing(saved, settings, changes.ENV_ARGUMENTS)
             trainer.restore(saved, same_task, home)
-        if edits or changes.of_task(saved, settings, (*changes.DYNAMICS, "env.max_steps")):
+        if changes.differing(saved, settings, changes.EPISODE_LENGTHS):
             for policy in learner.policies.values():
                 policy.episodes.forget_task()
         if settings.budget != saved.config["steps"] and not saved.config["stop"]["minutes"]:

@@ -1,5 +1,7 @@
 """What the algorithms do with real rollouts."""
 
+from contextlib import closing
+
 import numpy as np
 import pytest
 import torch
@@ -9,7 +11,15 @@ from rlctl.algos.rollout import acted
 from rlctl.errors import UsageError
 from rlctl.imports import load_module
 from rlctl.nets.distributions import Action
-from tests.support import ROOT, TESTS, make_learner, metrics, only_policy, run_cli, train
+from tests.support import (
+    ROOT,
+    TESTS,
+    make_learner,
+    metrics,
+    only_policy,
+    run_cli,
+    train,
+)
 
 TASKS = f"env={TESTS}/algos/tasks.py"
 ONE = np.ones(1, np.float32)
@@ -250,18 +260,21 @@ def test_a_broad_action_lowers_the_discount_that_the_critic_learns():
     endless = (f"{TASKS}:Constant", "algo.horizon=64", "algo.epochs=2", "steps=4e4")
     runs = [train(*endless, f"env.kwargs.reals={continuous_size}") for continuous_size in (2, 64)]
     narrow, broad = (rlctl.load(run).value(ONE) for run in runs)
-    assert broad < narrow / 2
+    assert broad == pytest.approx(1 / (1 - 0.993**2), rel=0.05) and broad < 0.7 * narrow
     assert broad == pytest.approx(1 / (1 - metrics(runs[1])[-1]["gamma"]), rel=0.05)
 
 
 def test_the_sd_stays_above_its_floor_until_that_falls():
-    def entropies(*overrides):
-        run = train(f"{TASKS}:Aim", "steps=1e4", "algo.horizon=32", "algo.lr=0.01", *overrides)
-        return [row["entropy"] for row in metrics(run)[1:]]
+    def acting_sds(*overrides):
+        task = (f"{TASKS}:Aim", "steps=1e4", "algo.horizon=32", "algo.lr=0.01")
+        with closing(make_learner(*task, *overrides)) as learner:
+            while learner.step < 10_000:
+                learner.collect()
+                learner.learn()
+                yield only_policy(learner).model.log_sd.mean().exp().item()
 
-    floor = torch.distributions.Normal(0, 0.4).entropy().item()
-    assert min(entropies("algo.schedule.min_sd.shape=constant")) == pytest.approx(floor, abs=1e-4)
-    assert entropies()[-1] < floor - 0.5
+    assert min(acting_sds("algo.schedule.min_sd.shape=constant")) == pytest.approx(0.4, abs=1e-4)
+    assert list(acting_sds())[-1] < 0.24
 
 
 @pytest.mark.parametrize(

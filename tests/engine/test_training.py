@@ -50,7 +50,14 @@ CASES = {
     ),
     "ppo_cma": ("algo=ppo_cma", "env=Pendulum-v1", *FEW_STEPS, "algo.history=2"),
     "actor_critic": ("algo=actor_critic", "env=CartPole-v1", "algo.lr=0.01"),
-    "sac": ("algo=sac", "env=Pendulum-v1", "algo.warm_up=50", "algo.replay_size=300", FEW_UPDATES),
+    "sac": (
+        "algo=sac",
+        "env=Pendulum-v1",
+        "algo.warm_up=50",
+        "algo.replay_size=300",
+        FEW_UPDATES,
+        "seed=1",
+    ),
     "sac with a camera and streams": (
         *("algo=sac", EVERYTHING, "env.kwargs={camera: 24, smooth: true}", "algo.warm_up=50"),
         *("env.streams.bonus={weight: 0.3, gamma: 0.5}", "algo.minibatch=16", "algo.lr=1e-4"),

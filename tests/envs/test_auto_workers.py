@@ -279,7 +279,7 @@ def test_a_short_run_a_single_core_and_a_full_memory_start_nothing(monkeypatch):
     ],
 )
 def test_the_count_follows_the_cost_of_a_step(step_seconds, steps, cores, workers):
-    profile = Profile(step_seconds, 0.01, 0.1, None, [], None, None, print)
+    profile = Profile(step_seconds, 0.01, 0, 0.1, None, [], None, None, print)
     assert worker_count.best_estimate(profile, 16, steps, cores - 1).workers == workers
     slow_to_load = replace(profile, loading_seconds=1e9)
     assert not worker_count.best_estimate(slow_to_load, 16, steps, cores - 1).workers

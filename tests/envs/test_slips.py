@@ -44,7 +44,7 @@ def test_an_observation_outside_its_discrete_space_stops_the_run(stray):
 
 
 def test_a_mask_that_comes_late_is_not_ignored():
-    with pytest.raises(RlctlError, match="give one on reset too"):
+    with pytest.raises(RlctlError, match="reset must give one too"):
         train(HERE, "env.kwargs.masks_from=5")
 
 

@@ -14,7 +14,7 @@ from tests.training.tiny import newest
 
 BRIEF = (*SMALL, "steps=600", "engine=eager")
 MISFITS = [
-    ({"value": "[0.9,0,0]", "dtype": "uint8"}, r"obs\.sensor holds 0\.9, .* uint8, cannot"),
+    ({"value": "[0.9,0,0]", "dtype": "uint8"}, r"obs\.sensor holds 0\.9, .* uint8"),
     ({"value": "[256,0,0]", "dtype": "uint8"}, r"obs\.sensor holds 256"),
     ({"value": "[-1,0,0]", "dtype": "uint8"}, r"obs\.sensor holds -1"),
     ({"value": "[1,2.5,0]", "dtype": "int32"}, r"obs\.sensor holds 2\.5"),
@@ -154,7 +154,7 @@ def test_lists_become_the_tuples_that_wrappers_and_envs_ask_for():
     [
         (awkward("Tabled"), r"needs table, set in env\.kwargs\..* a factory function"),
         (awkward("thunk"), "returns a function, not an env. Name a function that calls it"),
-        (awkward("NoInfo"), r"reset returns None as its info.* if only \{\}"),
+        (awkward("NoInfo"), r"reset returns None as its info.* which may be empty"),
         (awkward("MultiAgentEnv"), "RLlib.* pettingzoo.ParallelEnv"),
         (
             ["env.wrappers=[{_target_: ResizeObservation, shape: [8, 6]}]"],

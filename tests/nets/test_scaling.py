@@ -85,7 +85,9 @@ def test_an_input_that_never_varied_has_no_sway():
 
 @pytest.mark.parametrize(("top", "dtype"), [(2e9, "float64"), (1e20, "float32"), (1e12, "int64")])
 def test_an_action_is_scaled_to_wide_bounds(top, dtype):
-    assert learnt(awkward("Throttle", top=top, dtype=dtype), steps=2500) > 0.95 * BEST
+    usual = learnt(awkward("Throttle", top=1, dtype="float32"), steps=2500)
+    wide = learnt(awkward("Throttle", top=top, dtype=dtype), steps=2500)
+    assert wide == pytest.approx(usual, rel=1e-3) and usual > 0.9 * BEST  # untrained gives 0.7
 
 
 def test_a_network_too_large_to_train_is_refused_before_it_takes_memory(monkeypatch):

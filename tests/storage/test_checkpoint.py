@@ -97,6 +97,9 @@ def test_a_resumed_run_keeps_what_auto_came_to_when_a_rule_changes(monkeypatch):
         "algo.minibatch": 256,
         "algo.start_sd": 0.8,
         "algo.entropy": 0.01,
+        "algo.actor_rate": 1,
+        "algo.weight_decay": 0,
+        "env.num_envs": 16,
         "env.stagger": True,
     }
     monkeypatch.setattr(rules, "ROLLOUT_SIZE", 512)

@@ -46,7 +46,7 @@ def as_owner(folder, name):
 
 
 def learn_as_format_1_did(monkeypatch, state):
-    """Gives PPO two rules that it then had, so that its losses can be compared with those."""
+    """Gives PPO three rules that it then had, so that its losses can be compared with those."""
     compute, rescale = Ppo._compute_advantages, Model.rescale_critic
     use_values, kept = Ppo._use_acting_values, {}
 
@@ -68,6 +68,11 @@ def learn_as_format_1_did(monkeypatch, state):
         shared = mean * (mean**2 / (mean**2 + scatter)) ** 2
         rescale(model, returns, valid, shared * min(1, 10 * moving_rate(len(returns))))
 
+    def bounded(ppo, batch, step=Ppo._gradient_step):
+        step(ppo, batch)
+        ppo._bound_sd()
+
+    monkeypatch.setattr(Ppo, "_gradient_step", bounded)
     monkeypatch.setattr(Ppo, "_use_acting_values", measure_damping)
     monkeypatch.setattr(Ppo, "_compute_advantages", damped)
     monkeypatch.setattr(Model, "rescale_critic", shifted)
@@ -107,7 +112,7 @@ def test_a_stored_run_resumes_in_mid_episode_as_its_own_version_went_on(folder, 
         )
     resume(run, *(["engine=eager"] if is_ppo else []), display=notices)
 
-    assert [each for each in notices.messages if "now rounds as" not in each] == []
+    assert [each for each in notices.messages if "rounds differently" not in each] == []
     assert (run / "metrics.jsonl").read_bytes().startswith(history)
     expected = {key: value for key, value in expected.items() if "second" not in key}
     following = {key: metrics(run)[expected["iteration"] - 1][key] for key in expected}

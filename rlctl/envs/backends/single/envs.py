@@ -181,7 +181,7 @@ class SingleEnvs(EnvBatch):
             self._processes.reopen()
             lost = self._history.restore(self._processes, state, same_task)
         self._wait_for_workers()
-        if not self._guarded:  # a guard sees to it that no env draws from them
+        if self.findings.repeats is False:  # it may draw from the global generators
             self._processes.run("reseed")
         if lost:
             self.check()  # new episodes may have begun

@@ -51,8 +51,9 @@ class EnvProcesses:
         return self.receive(command)
 
     def send(self, command: Command) -> None:
-        for buffers in self.buffers.policies.values():
-            buffers.events.fill(0)
+        if command != "reseed":  # which leaves the restored buffers as they are
+            for buffers in self.buffers.policies.values():
+                buffers.events.fill(0)
         for worker in self.workers:
             worker.send(command)
 
