@@ -105,11 +105,12 @@ def export(
 
 
 def _for_any_batch(policy: ExportedPolicy, example: Mapping[str, Array]) -> Any:
-    batch = torch.export.Dim("batch")
+    batch = torch.export.Dim("batch", max=2**31)  # torch 2.7 needs some bound
     return torch.export.export(
         policy,
         tuple(map(torch.from_numpy, example.values())),
         dynamic_shapes=(tuple({0: batch} for _ in example),),
+        strict=False,
     )
 
 
@@ -147,7 +148,7 @@ def _as_onnx(program: Any, module: ExportedPolicy | FlatPolicy) -> Any:
 
 def _write_c(policy: ExportedPolicy, file: Path, name: str, description: Mapping[str, Any]) -> None:
     flat = FlatPolicy(policy).eval()
-    graph = _as_onnx(torch.export.export(flat, flat.example()), flat).model_proto
+    graph = _as_onnx(torch.export.export(flat, flat.example(), strict=False), flat).model_proto
     file.write_text(header(graph, flat, name, description), encoding="utf-8")
     if compiler := find_compiler():
         with TemporaryDirectory() as scratch:
@@ -161,7 +162,9 @@ def _write_onnx(
     import onnxruntime
 
     converted = _as_onnx(program, policy)
-    converted.rename_axes({converted.model.graph.inputs[0].shape[0]: "batch"})
+    for value in (*converted.model.graph.inputs, *converted.model.graph.outputs):
+        value.shape = value.shape.copy()
+        value.shape[0] = "batch"
     converted.model.metadata_props["rlctl"] = metadata
     converted.save(file, external_data=False)
     session = onnxruntime.InferenceSession(file, providers=["CPUExecutionProvider"])

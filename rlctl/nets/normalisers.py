@@ -64,7 +64,11 @@ class ObservationScale(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """x is [rows, size], of any dtype. Works on one copy, since a batch of images is large."""
-        scaled = x.to(self.dtype, copy=True).sub_(self.shift).mul_(self.factor)
+        if torch.compiler.is_exporting():  # torch 2.7 cannot export a change to such a copy
+            centred = x.to(self.dtype) - self.shift
+        else:
+            centred = x.to(self.dtype, copy=True).sub_(self.shift)
+        scaled = centred.mul_(self.factor)
         return scaled.clamp_(-self.scaling.limit, self.scaling.limit).float()
 
     def find_suspects(self, x: Tensor, valid: Tensor) -> None:
