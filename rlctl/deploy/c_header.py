@@ -88,10 +88,12 @@ def _body(graph: Any, name: str) -> str:
     from emx_onnx_cgen import Compiler, UnsupportedOpError
     from emx_onnx_cgen.compiler import CompilerOptions
 
+    # With thresholds of 0, weights stay in the code and no temporary goes on the heap.
+    options = CompilerOptions(
+        model_name="graph", large_weight_threshold=0, large_temp_threshold_bytes=0
+    )
     try:
-        code: str = Compiler(CompilerOptions(model_name="graph", large_weight_threshold=0)).compile(
-            graph
-        )
+        code: str = Compiler(options).compile(graph)
     except UnsupportedOpError as error:
         raise UsageError(f"This network cannot be written in C: {error}") from None
     for pattern, replacement in [
@@ -100,6 +102,7 @@ def _body(graph: Any, name: str) -> str:
         (r"(?ms)^_Bool graph_load\(.*?^}\n", ""),
         (r"(?m)^const ", "static const "),
         (r"(?m)^void graph\(", "static inline void graph("),
+        (r"(?m)^    (\w+ tmp\d\w*\[)", r"    static \1"),  # a small stack would overflow
         (GLOBAL_NAMES, rf"{name}_\g<0>"),
         (r"\n{3,}", "\n\n"),
     ]:

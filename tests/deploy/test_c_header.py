@@ -53,6 +53,7 @@ def test_it_gives_the_policys_action_at_every_step_of_real_episodes(trained, set
     run, env = trained(settings), ENVS[settings]()
     rlctl.export(run, "policy.h", sample=False)
     (act, sizes), policy, text = built(), rlctl.load(run), Path("policy.h").read_text()
+    assert "alloc(" not in text and not re.search(r"(?m)^ +\w+ tmp\w*\[", text)  # all are static
     seen = re.findall(r"\* observation\[.*?\]: ([^,]+),", text)
     done = re.findall(r"\* action\[.*?\]: ([^,]+),", text)
     for seed in range(3):
