@@ -27,13 +27,9 @@ def mean_interval(values: Sequence[float], distinct: int | None = None) -> tuple
 def share_interval(share: float, count: int) -> tuple[float, float]:
     """Wilson's 95% interval for a share of `count` trials. It stays within 0 and 1."""
     z2_over_n = Z**2 / count
-    centre, half_width = (
-        share + z2_over_n / 2,
-        math.sqrt(z2_over_n * (share * (1 - share) + z2_over_n / 4)),
-    )
-    return max(0.0, (centre - half_width) / (1 + z2_over_n)), min(
-        1.0, (centre + half_width) / (1 + z2_over_n)
-    )
+    centre, scale = share + z2_over_n / 2, 1 + z2_over_n
+    half_width = math.sqrt(z2_over_n * (share * (1 - share) + z2_over_n / 4))
+    return max(0.0, (centre - half_width) / scale), min(1.0, (centre + half_width) / scale)
 
 
 def interquartile_mean(values: Sequence[float]) -> float:

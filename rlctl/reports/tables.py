@@ -111,8 +111,9 @@ def _width(key: str, settings: Sequence[Mapping[str, Any]]) -> int:
 
 
 def _figures(group: Group) -> dict[str, str]:
-    figures, done = group.figures(), sum(run.state == "finished" for run in group.runs)
-    done, total = done - len(group.repeats), len(group.runs) - len(group.repeats)
+    figures, repeats = group.figures(), len(group.repeats)
+    done = sum(run.state == "finished" for run in group.runs) - repeats
+    total = len(group.runs) - repeats
     interval = figures["ci95"]
     mark = "~" if group.is_provisional and group.counted else ""
     spread = (interval[1] - interval[0]) / 2 if interval else 0
@@ -131,11 +132,11 @@ def _note(groups: Sequence[Group]) -> str:
     unevaluated = sum("eval_return" not in run.row for run in with_both)
     shown = set(map(_meaning, counted))
     repeats = ", ".join(str(run.folder.path) for group in groups for run in group.repeats)
+    rankings = {group.comparison_key for group in groups}
     notes = {
         f"Left out, since a later run has the same settings and seed: {repeats}": bool(repeats),
         f"The mean is of each run's {' or '.join(sorted(shown))}.": bool(shown),
-        "Different envs and measures are ranked apart.": len({g.comparison_key for g in groups})
-        > 1,
+        "Different envs and measures are ranked apart.": len(rankings) > 1,
         "~ is the latest figure from the training of runs that are not finished.": any(
             group.is_provisional and group.counted for group in groups
         ),

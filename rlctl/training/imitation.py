@@ -91,9 +91,8 @@ class Imitation:
         output, actions = batch.forward(self.model), batch.actions
         greedy = output.policy.act(None).continuous
         squared_error = ((greedy - actions.continuous) / SD).square().sum(1) / 2
-        cross_entropy = -output.policy.log_prob_parts(actions)[
-            :, actions.continuous.shape[1] :
-        ].sum(1)
+        log_probs = output.policy.log_prob_parts(actions)
+        cross_entropy = -log_probs[:, actions.continuous.shape[1] :].sum(1)
 
         values = output.values
         if output.action_values is not None:

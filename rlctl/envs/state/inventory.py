@@ -63,7 +63,8 @@ class Inventory:
 
     def _add(self, name: str, value: Any) -> Iterable[tuple[str, Any]]:
         """Books one object, and returns its parts."""
-        self._add_enums([type(value)])
+        if isinstance(value, Enum):
+            self._add_enums([type(value)])
         if isinstance(value, SCALARS) or id(value) in self.names:
             return ()
         if len(self.objects) >= MOST_OBJECTS:
