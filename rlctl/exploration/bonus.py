@@ -1,8 +1,7 @@
 """Adds the exploration bonuses to a rollout's rewards. docs/algorithms.md has the equations."""
 
 from collections.abc import Mapping
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,12 +11,17 @@ from rlctl.algos.advantages import standardised
 from rlctl.algos.losses import average
 from rlctl.algos.rollout import Rollout
 from rlctl.engine import Engine
+from rlctl.exploration.goals import Goals
 from rlctl.exploration.landmarks import Landmarks
 from rlctl.exploration.rarity import Rarity
 from rlctl.nets.model import Model
 
-GOALS, NEW_GOALS = 128, 8  # the points that are kept, and how many of them a rollout may replace
 ENTROPY_WEIGHT = 0.5  # what a nat is worth, in standard deviations of the distance
+
+
+class Places(NamedTuple):
+    landmarks: Landmarks
+    goals: Goals
 
 
 class Bonus:
@@ -31,46 +35,41 @@ class Bonus:
         self.rollout = rollout
         self.stream_weights = torch.tensor(model.design.stream_weights, device=engine.device)
         self.rarity = Rarity(rollout.slots)
-        # Most envs show in their first rollout that they need no landmarks.
-        self.make_landmarks = partial(Landmarks, model.inputs, rollout, engine)
-        self.landmarks: Landmarks | None = None
-        self.goals: Tensor | None = None  # the latest points in a goal, [goals, dimensions]
+        self.inputs, self.engine = model.inputs, engine
+        self.places: Places | None = None  # most envs show in one rollout that they need none
         self.weights = {"novelty": 0.0, "goal_pull": 0.0}  # the latest, after fading
 
     @property
     def is_over(self) -> bool:
-        """Whether reward has become common. Where it always was, no goal is ever kept."""
-        tally = self.rarity.tally
-        return not (tally.in_episodes or (tally.in_steps and self.goals is not None))
+        """Whether reward has become common, with no goal found before that."""
+        return not (self.rarity.in_episodes or (self.places and len(self.places.goals)))
+
+    def make_places(self) -> Places:
+        landmarks = Landmarks(self.inputs, self.rollout, self.engine)
+        return Places(landmarks, Goals(landmarks.dimensions, self.rollout.device))
 
     def add(self, novelty: float, goal_pull: float, generator: np.random.Generator) -> None:
         """Adds the two parts to the rollout's rewards, with these weights before fading."""
-        rollout, stream_weights = self.rollout, self.stream_weights
+        rollout, stream_weights, rarity = self.rollout, self.stream_weights, self.rarity
         self.weights = {"novelty": 0, "goal_pull": 0}
         if self.is_over or not (novelty or goal_pull) or not stream_weights.any():
             return
-        in_goal = self.rarity.update(rollout, rollout.reward[1:] @ stream_weights)
+        in_goal = rarity.update(rollout, rollout.reward[1:] @ stream_weights)
         if self.is_over:
-            self.landmarks = self.goals = None
+            self.places = None
             return
 
-        self.landmarks = self.landmarks or self.make_landmarks()
-        points, distances = self.landmarks.measure()
-        self._keep_goals(points[in_goal], generator)
-        tally = self.rarity.tally
-        novelty *= tally.in_episodes
-        goal_pull *= 0 if self.goals is None else tally.in_steps
+        landmarks, goals = self.places = self.places or self.make_places()
+        points, distances = landmarks.measure()
+        goals.update(points, in_goal, generator)
+        novelty *= rarity.in_episodes
+        goal_pull *= rarity.in_steps if len(goals) else 0
         bonus = novelty * (self._standardised(distances) + ENTROPY_WEIGHT * self._entropy_bonus())
-        if self.goals is not None:
-            bonus -= goal_pull * self._standardised(torch.cdist(points, self.goals).amin(-1))
+        if goal_pull:
+            bonus -= goal_pull * self._standardised(goals.distances(points))
         stream = stream_weights.abs().argmax()
-        rollout.reward[1:, :, stream] += tally.size / stream_weights[stream] * bonus
+        rollout.reward[1:, :, stream] += rarity.tally.size / stream_weights[stream] * bonus
         self.weights = {"novelty": novelty, "goal_pull": goal_pull}
-
-    def _keep_goals(self, found: Tensor, generator: np.random.Generator) -> None:
-        if len(found):
-            new = found[generator.permutation(len(found))[:NEW_GOALS].tolist()]
-            self.goals = new if self.goals is None else torch.cat([new, self.goals])[:GOALS]
 
     def _standardised(self, distances: Tensor) -> Tensor:
         """0 for padding, and for an episode's first observation, which no action led to."""
@@ -88,21 +87,15 @@ class Bonus:
         return (surprise - average(surprise, counts)) * counts
 
     def state_dict(self) -> dict[str, Any]:
-        landmarks = self.landmarks
-        tensors = {
-            "landmarks": landmarks.kept if landmarks else None,
-            "novelties": landmarks.novelties if landmarks else None,
-            "goals": self.goals,
-        }
-        arrays = {name: each.cpu().numpy() for name, each in tensors.items() if each is not None}
-        return self.rarity.state_dict() | arrays
+        state = self.rarity.state_dict()
+        if self.places:
+            state["landmarks"] = self.places.landmarks.state_dict()
+            state["goals"] = self.places.goals.state_dict()
+        return state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.rarity.load_state_dict(state)
         if "landmarks" in state:
-            self.landmarks = landmarks = self.make_landmarks()
-            landmarks.kept.copy_(torch.as_tensor(state["landmarks"]))
-            landmarks.novelties.copy_(torch.as_tensor(state["novelties"]))
-            if "goals" in state:
-                goals = torch.as_tensor(state["goals"]).to(landmarks.kept)
-                self.goals = goals.view(len(goals), landmarks.kept.shape[1])
+            self.places = self.make_places()
+            self.places.landmarks.load_state_dict(state["landmarks"])
+            self.places.goals.load_state_dict(state["goals"])

@@ -1,11 +1,14 @@
 """Measures how far each observation lies from the earlier ones of its episode."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from rlctl.algos.rollout import Rollout
 from rlctl.engine import Engine
+from rlctl.envs.spaces import Array
 from rlctl.nets.inputs import Inputs, join
 
 DIMENSIONS = 16  # that a wider observation is projected to
@@ -25,7 +28,7 @@ class Landmarks:
         slots, device = rollout.slots, rollout.device
         width = self._features([entry[0] for entry in rollout.observations]).shape[1]
         self.projection = _projection(width).to(device)
-        dimensions = self.projection.shape[1]
+        self.dimensions = dimensions = self.projection.shape[1]
         self.kept = torch.zeros(slots, dimensions, LANDMARKS, device=device)
         self.novelties = torch.zeros(slots, LANDMARKS, device=device)  # when each was seen
         self.points, self.distances = rollout.zeros(dimensions), rollout.zeros()
@@ -41,6 +44,13 @@ class Landmarks:
         for _ in range(self.rollout.horizon):
             self.measure_row()
         return self.points[1:], self.distances[1:]
+
+    def state_dict(self) -> dict[str, Array]:
+        return {"kept": self.kept.cpu().numpy(), "novelties": self.novelties.cpu().numpy()}
+
+    def load_state_dict(self, state: Mapping[str, Array]) -> None:
+        self.kept.copy_(torch.as_tensor(state["kept"]))
+        self.novelties.copy_(torch.as_tensor(state["novelties"]))
 
     def _features(self, observations: list[Tensor]) -> Tensor:
         return join([each.flatten(1) for each in self.inputs(observations)])

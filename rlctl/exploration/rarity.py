@@ -12,14 +12,12 @@ from rlctl.nets.normalisers import moving_rate
 from rlctl.schema import Finite, Fraction, NonNegative, Plain
 
 RECENT_EPISODES = 100  # or one for each slot, if that is more
-# The shares of rewarded episodes, and of steps in a goal, from which on reward is common.
-COMMON_IN_EPISODES, COMMON_IN_STEPS = 0.9, 0.2
+COMMON_IN_EPISODES = 0.9  # the share of rewarded episodes from which on reward is common
 LEAST_SIZE = 1e-6  # stands in for the size of rewards until there is one
 
 
 class Tally(Plain, frozen=True):
-    in_episodes: Fraction = 1.0  # the two rarities
-    in_steps: Fraction = 1.0
+    in_episodes: Fraction = 1.0
     usual: Finite | None = None  # the first rollout's median reward
     size: NonNegative = LEAST_SIZE  # of the largest reward
     rewarded: NonNegative = 0.0  # fading counts of the episodes that have ended
@@ -30,10 +28,6 @@ class Tally(Plain, frozen=True):
 class Rarity:
     """Tracks two weights that fall from 1 to 0 as reward becomes common.
 
-    `in_episodes` scales the novelty bonus by the share of episodes that are rewarded, and
-    `in_steps` scales the goal bonus by the share of steps in a goal. They never rise, because a
-    policy that has learnt never to fail sees only the usual reward again.
-
     An episode is rewarded if a step pays other than the usual reward, or ends it with a reward that
     is not 0. So -1 at every step is no reward, but putting an end to it is. A step is in a goal if
     it pays more than usual, as the one before it did.
@@ -42,6 +36,22 @@ class Rarity:
     def __init__(self, slots: int) -> None:
         self.tally = Tally()
         self.was_rewarded = np.zeros(slots, bool)  # in the running episode
+
+    @property
+    def in_episodes(self) -> float:
+        """The novelty bonus's weight, by the share of episodes that are rewarded.
+
+        It never rises, because a policy that has learnt never to fail sees only the usual reward.
+        """
+        return self.tally.in_episodes
+
+    @property
+    def in_steps(self) -> float:
+        """The goal bonus's weight: the share of recent steps that were not in a goal.
+
+        It rises again if the policy loses its way, since the reward alone would not lead it back.
+        """
+        return 1 - self.tally.in_goal
 
     def update(self, rollout: Rollout, reward: Tensor) -> Tensor:
         """Takes in the rollout's `reward`, [horizon, slots]. Returns which steps were in a goal."""
@@ -58,8 +68,7 @@ class Rarity:
         in_goal[0] = False
         moved = moving_rate(reward.numel()) * (float(in_goal.float().mean()) - tally.in_goal)
         self.tally = Tally(
-            in_episodes=_lowered(tally.in_episodes, share / COMMON_IN_EPISODES),
-            in_steps=_lowered(tally.in_steps, (tally.in_goal + moved) / COMMON_IN_STEPS),
+            in_episodes=min(tally.in_episodes, max(0.0, 1 - share / COMMON_IN_EPISODES)),
             usual=usual,
             size=max(tally.size, float(reward.abs().max())),
             rewarded=rewarded,
@@ -86,7 +95,3 @@ class Rarity:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         self.tally = msgspec.convert(state["tally"], Tally)
         self.was_rewarded[:] = state["was_rewarded"]
-
-
-def _lowered(rarity: float, commonness: float) -> float:
-    return min(rarity, max(0.0, 1 - commonness))

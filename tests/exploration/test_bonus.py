@@ -8,6 +8,7 @@ import torch
 
 import rlctl
 from rlctl.exploration import landmarks
+from rlctl.exploration.goals import Goals
 from rlctl.exploration.rarity import Rarity
 from tests.support import TESTS, make_learner, metrics, only_policy, resume, train
 from tests.training.tiny import differences, newest, stopped
@@ -32,7 +33,7 @@ def distances(places, firsts=(), absent=()):
     rollout.observations[0][1:, 0, 0] = torch.tensor(places)
     rollout.first[1:][[0, *firsts]] = True
     rollout.valid[1:][list(absent)] = False
-    return policy.bonus.make_landmarks().measure()[1][:, 0].tolist()
+    return policy.bonus.make_places().landmarks.measure()[1][:, 0].tolist()
 
 
 def test_novelty_is_the_distance_to_the_nearest_earlier_observation_of_the_episode():
@@ -70,13 +71,39 @@ def test_the_pull_pays_for_being_near_where_reward_was_paid_twice_in_a_row():
     rollout, places = policy.rollout, torch.tensor([7.0, 4, 0, 2, 9, 3, 6])
     rollout.observations[0][1:, 0, 0] = places
     rollout.reward[1:, 0, 0] = paid = torch.tensor([0.0, 1, 0, 0, 1, 1, 0])
-    policy.bonus.goals = torch.tensor([[100.0]])  # from an earlier rollout
+    policy.bonus.places = policy.bonus.make_places()
+    goals = policy.bonus.places.goals
+    goals.load_state_dict({"points": [100.0], "stays": [1.0], "longest": 1})  # found earlier
     policy.bonus.add(0, 0.5, np.random.default_rng(0))
-    assert policy.bonus.goals.flatten().tolist() == [3, 100]
+    assert goals.points.flatten().tolist() == [3, 100]
     away = (places - 3).abs()
     expected = paid - policy.bonus.weights["goal_pull"] * (away - away.mean()) / away.std(False)
     torch.testing.assert_close(rollout.reward[1:, 0, 0], expected)
     assert 0.49 < policy.bonus.weights["goal_pull"] < 0.5
+
+
+def test_a_longer_stay_in_the_goal_drives_out_the_brief_ones():
+    goals, points = Goals(1, torch.device("cpu")), torch.arange(6.0).view(6, 1, 1)
+
+    def kept_after(*in_goal):
+        goals.update(points, torch.tensor(in_goal).bool()[:, None], np.random.default_rng(0))
+        return sorted(goals.points.flatten().tolist())
+
+    assert kept_after(0, 0, 0, 0, 0, 1) == [5]
+    assert kept_after(1, 1, 1, 1, 0, 0) == [0, 1, 2]  # which stayed for 4, 3 and 2 steps
+    assert kept_after(0, 0, 0, 0, 1, 0) == [0, 1, 2]
+
+
+def test_the_pull_returns_when_the_goal_is_lost():
+    rollout, rarity = one_slot(201, "engine=eager").rollout, Rarity(1)
+
+    def weight_after(reward):
+        for _ in range(300):
+            rarity.update(rollout, torch.full((200, 1), reward))
+        return rarity.in_steps
+
+    assert [weight_after(0.0), weight_after(1.0)] == pytest.approx([1, 0], abs=0.1)
+    assert weight_after(0.0) > 0.9
 
 
 @pytest.mark.parametrize(
