@@ -6,6 +6,7 @@ failure that rlctl can explain raises `RlctlError`.
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +33,14 @@ from rlctl.training.trainer import Callback, Result
 
 # What `env=` takes on the command line, or a callable that makes an env, or one env object.
 Env = str | Callable[..., Any] | Any
+AnyPath = str | PathLike[str]
 
 
 class Run:
-    """A finished run. It stays as it was, even if its folder is resumed later."""
+    """A finished run, which also serves as its folder's path.
+
+    Its attributes stay as they were, even if the folder is resumed later.
+    """
 
     def __init__(self, result: Result) -> None:
         # These are read on first use, by when the working folder may be another.
@@ -63,6 +68,9 @@ class Run:
         """The lines of metrics.jsonl, one for each iteration."""
         last = self.last_row["iteration"]
         return [row for row in read_rows(self._folder) if row["iteration"] <= last]
+
+    def __fspath__(self) -> str:
+        return str(self._folder.path)
 
     def __repr__(self) -> str:
         return f"Run({str(self.path)!r}, step={self.last_row['step']}, score={self.score})"
@@ -111,7 +119,7 @@ def train_composed(
 
 
 def resume(
-    path: str | Path,
+    path: AnyPath,
     *,
     env: Env = None,
     overrides: Mapping[str, Any] | None = None,
@@ -124,7 +132,7 @@ def resume(
     `env` is needed only if the run's own has no name to import, as a lambda has not.
     """
     if (_path(path) / SWEEP_FILE).exists():
-        hint = command("resume", path)
+        hint = command("resume", _path(path))
         raise UsageError(f"{path} is a sweep. Name one of its jobs, or run: {hint}")
     factory, overrides = _with_env(env, overrides)
     changes, cores = saved_run_overrides(overrides), machine.cores()
@@ -134,7 +142,7 @@ def resume(
 
 
 def load(
-    path: str | Path, *, policy: str | None = None, best: bool = False, trust: bool = False
+    path: AnyPath, *, policy: str | None = None, best: bool = False, trust: bool = False
 ) -> Policy:
     """Loads a run folder's latest or `best` checkpoint, or a checkpoint file. No env is needed.
 
@@ -145,7 +153,7 @@ def load(
 
 
 def evaluate(
-    path: str | Path,
+    path: AnyPath,
     episodes: int = 20,
     *,
     env: Env = None,
@@ -186,7 +194,7 @@ def evaluate(
 
 
 def export(
-    path: str | Path,
+    path: AnyPath,
     output: str | Path | None = None,
     *,
     format: str | None = None,
@@ -221,7 +229,7 @@ def _display(progress: bool) -> Display:
     return for_stdout() if progress else Display()
 
 
-def _path(path: str | Path) -> Path:
+def _path(path: AnyPath) -> Path:
     return Path(path).expanduser()
 
 

@@ -9,7 +9,8 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec import inspect as kinds
 
-from rlctl.errors import UsageError, suggestion
+from rlctl.errors import UsageError
+from rlctl.other_names import setting_suggestion
 
 LARGEST = 1e30  # an upper bound also refuses NaN and infinity
 # The setting that the name of a group of presets stands for.
@@ -44,9 +45,8 @@ def checked(data: Any, kind: type[P], key: str = "") -> P:
     prefix = f"{where}." if where else ""
     if unknown := re.search(r"unknown field `(.*)`", problem):
         known = (prefix + field.name for field in getattr(expected, "fields", ()))
-        raise UsageError(
-            f"There is no setting {prefix}{unknown[1]}. {suggestion(prefix + unknown[1], known)}"
-        )
+        wrong = prefix + unknown[1]
+        raise UsageError(f"There is no setting {wrong}. {setting_suggestion(wrong, known)}")
     if missing := re.search(r"missing required field `(.*)`", problem):
         raise UsageError(f"{prefix}{missing[1]} has no value. Give it one.")
     if "`key` in" in message:

@@ -83,7 +83,7 @@ def train(context: typer.Context) -> None:
     rlctl train                                     PPO on CartPole-v1
     rlctl train env=LunarLander-v3 steps=1e6        any Gymnasium id
     rlctl train env=arm.py:Arm env.kwargs.joints=6  your own env, as it is
-    rlctl train env=Pendulum-v1 algo=ppo_cma        ppo, ppo_cma, actor_critic
+    rlctl train env=Pendulum-v1 algo=sac            ppo, sac, ppo_cma, actor_critic
     rlctl train env=pong                            a preset
     rlctl train env=classic/connect_four_v3         a PettingZoo game, by self-play
     rlctl train network.memory=64                   an LSTM

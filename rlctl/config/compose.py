@@ -19,6 +19,7 @@ from rlctl.config.hydra_internals import config_loader, run_main
 from rlctl.config.overrides import for_hydra
 from rlctl.envs.backends.atari.ids import names_atari_game
 from rlctl.errors import UsageError, suggestion
+from rlctl.other_names import setting_suggestion
 from rlctl.schema import flattened, overridden
 
 
@@ -87,8 +88,9 @@ def _reworded(error: Exception) -> str:
         key, known = wrong[1], presets.known_keys()
         if known.get(key):
             return f"{key} is not a setting of this algorithm. algo={known[key]} has it."
-        hint = "--cfg hydra lists Hydra's." if key.startswith("hydra") else suggestion(key, known)
-        return f"There is no setting {key}. {hint}"
+        if key.startswith("hydra"):
+            return f"There is no setting {key}. --cfg hydra lists Hydra's."
+        return f"There is no setting {key}. {setting_suggestion(key, known)}"
     if missing := re.search(r"Could not find '([^']*)/([^/']*)'", message):
         presets.check_plugin(missing[2])
         options = getattr(error, "options", None)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rlctl.deploy.flat_policy import FlatPolicy
-from rlctl.envs.spaces import Leaf
+from rlctl.envs.spaces import Leaf, Spaces
 from rlctl.errors import UsageError
 
 DESCRIPTION = " * rlctl: "  # begins the line that holds the export's description
@@ -20,7 +20,8 @@ HEADER = """\
 /* A policy that rlctl exported. It is C99, allocates nothing, and needs only libm.
  *
  * {name}_act takes one step of one episode. It is not reentrant.
- * A part whose size is 0 may be NULL.
+ * A part whose size is 0 may be NULL. If the observation holds a NaN, the whole action is NaN
+ * and the memory stays as it is.
  *
 {layout}
  *
@@ -28,6 +29,8 @@ HEADER = """\
  */
 #ifndef {NAME}_H
 #define {NAME}_H
+
+#include <math.h>
 
 #define {NAME}_OBSERVATIONS {observation} /* floats: the raw entries, in the order above */
 #define {NAME}_ACTIONS {action} /* floats, in the env's units; a choice is a whole number */
@@ -38,6 +41,12 @@ HEADER = """\
 {generator}
 static inline void {name}_act(
     const float *observation, const unsigned char *mask, float *memory, float *action) {{
+    for (long i = 0; i < {NAME}_OBSERVATIONS; ++i) {{
+        if (isnan(observation[i])) {{
+            for (long j = 0; j < {NAME}_ACTIONS; ++j) action[j] = NAN;
+            return;
+        }}
+    }}
 {statements}
 }}
 
@@ -69,11 +78,16 @@ def symbol_prefix(stem: str) -> str:
 
 def header(graph: Any, flat: FlatPolicy, name: str, description: Mapping[str, Any]) -> str:
     """`graph` is the ONNX model of `flat`."""
+    layout = [
+        *description["layout"],
+        "An entry with several axes is flattened with its last axis the fastest.",
+        *(f"Left to you: {step}." for step in description["preprocessing"]),
+    ]
     as_json = json.dumps(description).replace("/", "\\/").replace("?", "\\u003f")  # no trigraphs
     return HEADER.format(
         name=name,
         NAME=name.upper(),
-        layout="\n".join(f" * {_as_comment(line)}" for line in _layout(flat, description)),
+        layout="\n".join(f" * {_as_comment(line)}" for line in layout),
         description=DESCRIPTION + as_json.replace("*", "\\u002a"),
         body=_body(graph, name),
         generator=GENERATOR.format(name=name) if flat.sizes["uniform"] else "",
@@ -129,8 +143,8 @@ def _statements(flat: FlatPolicy, name: str) -> Iterator[str]:
         yield f"for (long i = 0; i < {memory}; ++i) memory[i] = next_memory[i];"
 
 
-def _layout(flat: FlatPolicy, description: Mapping[str, Any]) -> Iterator[str]:
-    spaces = flat.spaces
+def flat_layout(spaces: Spaces) -> Iterator[str]:
+    """Where each entry lies in the C function's flat arrays, one line for each."""
     for array, kind, leaves in [
         ("observation", "obs", spaces.for_actor),
         ("action", "action", spaces.actions),
@@ -140,8 +154,6 @@ def _layout(flat: FlatPolicy, description: Mapping[str, Any]) -> Iterator[str]:
             place = f"{array}[{start}..{start + leaf.size - 1}]"
             yield f"{place}: {leaf.name(kind)}, {leaf}{_beyond_floats(leaf)}"
             start += leaf.size
-    yield "An entry with several axes is flattened with its last axis the fastest."
-    yield from (f"Left to you: {step}." for step in description["preprocessing"])
 
 
 def _beyond_floats(leaf: Leaf) -> str:

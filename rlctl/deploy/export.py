@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from rlctl.deploy.c_header import DESCRIPTION, header, symbol_prefix
+from rlctl.deploy.c_header import DESCRIPTION, flat_layout, header, symbol_prefix
 from rlctl.deploy.c_runner import compiled, find_compiler
 from rlctl.deploy.export_check import ExportedFunction, check_export, plausible_inputs
 from rlctl.deploy.exported import ExportedPolicy
@@ -96,6 +96,7 @@ def export(
     }
     with _quiet(), writing(file), replacing(file) as draft:
         if kind == "c":
+            description["layout"] = list(flat_layout(model.spaces))
             _write_c(policy, draft, symbol_prefix(file.stem), description)
         else:
             write = _write_onnx if kind == "onnx" else _write_pt2

@@ -11,7 +11,7 @@ from rlctl.acting.actor import Actor, noise_generator, read_inputs
 from rlctl.acting.devices import choose_engine
 from rlctl.deploy.scoring import Scores, encode_actions, score
 from rlctl.envs.buffers import StepBuffers
-from rlctl.envs.spaces import MASK_KEY, STATE_KEY, action_at
+from rlctl.envs.spaces import MASK_KEY, STATE_KEY, Spaces, action_at
 from rlctl.envs.values import EnvMistake, has_shape
 from rlctl.envs.view import View
 from rlctl.nets.model import Model, Output
@@ -102,6 +102,10 @@ class Policy:
 
     def _show(self, observation: Any, mask: Any, *, choosing: bool) -> None:
         spaces = self._spaces
+        if _is_reset_result(observation, spaces):
+            raise ValueError(
+                "This is (observation, info), as reset gives it. Pass the first alone."
+            )
         whole = self._is_whole_stack(observation)
         if spaces.mask:
             self._show_mask(observation, mask, choosing)
@@ -145,3 +149,9 @@ class Policy:
             self._views[True, choosing].write_mask(mask, final=not choosing)
         except EnvMistake as mistake:
             raise ValueError(f"The mask is unusable: {mistake}.") from None
+
+
+def _is_reset_result(observation: Any, spaces: Spaces) -> bool:
+    is_pair = isinstance(observation, tuple) and len(observation) == 2
+    takes_tuples = any(leaf.in_tuple[:1] == (True,) for leaf in spaces.observations)
+    return is_pair and isinstance(observation[1], dict) and not takes_tuples

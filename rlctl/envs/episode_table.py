@@ -49,10 +49,9 @@ class EpisodeTable(Collection[Episode]):
         return self.info[key] if key in self.info else np.full(len(self), np.nan)
 
     def info_means(self) -> dict[str, float]:
-        """The mean of each figure, over the episodes that have it."""
-        figures = {key: column[~np.isnan(column)] for key, column in sorted(self.info.items())}
-        keys = [key for key in figures if len(figures[key])][:MOST_INFO_KEYS]
-        return {key: float(figures[key].mean()) for key in keys}
+        """The mean of each figure that any episode has."""
+        keys = sorted(key for key, column in self.info.items() if not np.isnan(column).all())
+        return {key: _mean(self.info[key]) for key in keys[:MOST_INFO_KEYS]}
 
     def select(self, rows: slice | Array) -> "EpisodeTable":
         return EpisodeTable(
@@ -74,3 +73,13 @@ class EpisodeTable(Collection[Episode]):
 
     def __contains__(self, episode: object) -> bool:
         return episode in list(self)
+
+
+def _mean(column: Array) -> float:
+    """The mean over the episodes that have the figure, or over all of them if it is a flag.
+
+    Many envs set a flag such as `is_success` only where it is true, or only on termination.
+    """
+    given = column[~np.isnan(column)]
+    is_flag = ((given == 0) | (given == 1)).all()
+    return float(given.sum() / len(column) if is_flag else given.mean())

@@ -1,7 +1,11 @@
 """An env that is given in Python: a class, any other callable, or one object."""
 
+import inspect
+from binascii import crc_hqx
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from numbers import Real
 from typing import Any
 
 import cloudpickle
@@ -27,7 +31,7 @@ class Factory:
                 "an env, or one env object."
             )
         label = getattr(getattr(env, "func", env), "__name__", type(env).__name__).strip("<>")
-        return cls(env, imports.reference_to(env) or f"<{label}>")
+        return cls(env, imports.reference_to(env) or f"<{' '.join([label, *_captured(env)])}>")
 
     def __deepcopy__(self, _: Any) -> "Factory":
         return self
@@ -45,6 +49,26 @@ class Factory:
 
 def is_importable(env_id: str) -> bool:
     return not env_id.startswith("<")
+
+
+def _captured(make: Callable[..., Any]) -> list[str]:
+    """The numbers and texts that a closure or a partial holds, as name=value, apart from seeds.
+
+    They tell apart the runs of a loop over `lambda: Env(size)`. A text could be a password, so only
+    a short checksum of it is given.
+    """
+    values: dict[Any, Any] = {}
+    if isinstance(make, partial):
+        values = dict(enumerate(make.args)) | make.keywords
+    elif inspect.isfunction(make):
+        closure, parameters = inspect.getclosurevars(make), inspect.signature(make).parameters
+        defaults = {name: parameter.default for name, parameter in parameters.items()}
+        values = {**closure.globals, **closure.nonlocals, **defaults}
+    return sorted(
+        f"{name}=#{crc_hqx(value.encode(), 0):04x}" if isinstance(value, str) else f"{name}={value}"
+        for name, value in values.items()
+        if isinstance(value, str | Real) and "seed" not in str(name).lower()
+    )
 
 
 def _unpickled(content: bytes, label: str) -> Factory:

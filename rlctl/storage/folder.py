@@ -20,6 +20,7 @@ from rlctl.storage.files import prune, write_whole, writing
 from rlctl.storage.metrics import Row
 
 SWEEP_FILE = "sweep.yaml"
+LONGEST_STEM = 60  # characters of an env's name in that of a new folder
 Notify = Callable[[str], None]
 
 
@@ -150,7 +151,7 @@ def new_folder(stem: Path) -> Path:
 
 
 def default_stem(label: str) -> Path:
-    name = re.sub(r"[^\w.-]+", "-", label.rpartition(":")[2].strip("<>"))
+    name = re.sub(r"[^\w.-]+", "-", label.rpartition(":")[2].strip("<>"))[:LONGEST_STEM]
     return Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{name}")
 
 

@@ -25,7 +25,10 @@ MASK_SOURCES = {
 ROLES = {"both": "", "actor": ", for the actor only", "critic": ", for the critic only"}
 REPEATS = {
     True: "follow from their seeds",
-    False: "depend on more than their seeds, so a resume starts new ones and evaluations vary",
+    False: (
+        "depend on more than their seeds, so a resume starts new ones and evaluations may vary "
+        "(to mend that, call super().reset(seed=seed) and draw from self.np_random)"
+    ),
     None: "",
 }
 SCORES = {  # of a competitive game, by whether the run evaluates
@@ -116,10 +119,8 @@ def _chosen(resolved: Resolved) -> str:
     in_use = {
         k: v for k, v in resolved.items() if v != NO_LIMIT and (v or not k.endswith(OFF_AT_0))
     }
-    chosen = [f"{key}={_typed(number)}" for key, number in in_use.items()]
-    if "algo.gamma" in resolved:
-        chosen.append("(a short time limit lowers gamma)")
-    return " ".join(chosen)
+    notes = {"algo.gamma": " (less if the time limit turns out short)"}
+    return " ".join(f"{key}={_typed(each)}{notes.get(key, '')}" for key, each in in_use.items())
 
 
 def env_warnings(learner: Learner) -> list[str]:

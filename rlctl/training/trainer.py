@@ -121,8 +121,8 @@ class Trainer:
                     if self.logged:
                         self._iterate()
                     self._conclude(files)
-                    is_called_off = callback and _is_true(callback(dict(self.row)))
-                    if (is_called_off or self._has_met_stop()) and learner.step < steps:
+                    must_end = self._is_called_off(callback) or self._has_met_stop()
+                    if must_end and learner.step < steps:
                         self._finish_early(files)
                         break
             except BaseException as error:
@@ -188,6 +188,20 @@ class Trainer:
         is_overdue = "eval_return" in row or (has_episodes and "eval_" not in measure.metric)
         if is_overdue and not self.has_seen_metric:
             raise UsageError(f"eval.metric={measure.metric} is not logged. {measure.advice(row)}")
+
+    def _is_called_off(self, callback: Callback | None) -> bool:
+        """Shows the callback the latest row, and returns whether it asks to end the run."""
+        is_called_off = callback is not None and _is_true(callback(dict(self.row)))
+        if (
+            is_called_off
+            and self.learner.iteration == 1
+            and self.learner.step < self.settings.budget
+        ):
+            self.display.notice(
+                "The callback returned True, which ends the run. Unlike in Stable-Baselines3, "
+                "return False or nothing to go on."
+            )
+        return is_called_off
 
     def _finish_early(self, files: RunFiles) -> None:
         """Ends the run here. The last row is logged already, so `finished` gets the evaluation."""

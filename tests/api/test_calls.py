@@ -54,6 +54,48 @@ def test_any_callable_trains_as_the_named_env_does(make):
     assert same_weights(run.path, train(AIM, "named", {"env.kwargs.target": -1}).path)
 
 
+def test_a_report_tells_apart_closures_over_different_values():
+    for target, seed, secret in [(1, 0, "hunter2"), (1, 1, "hunter2"), (1, 0, "other"), (2, 0, "")]:
+
+        def make(target=target, seed=seed, secret=secret):
+            return Aim(target, f"{secret}{seed}")
+
+        train(make, f"runs/{target}-{seed}-{len(secret)}", steps=16, seed=seed)
+    groups = json.loads(command("report", "runs", "--json").out)
+    assert sorted(group["seeds"] for group in groups) == [[0], [0], [0, 1]]
+    assert all(re.fullmatch(r"<make secret=#\w{4} target=\d>", group["env"]) for group in groups)
+
+
+@pytest.mark.parametrize(
+    ("info", "mean"),
+    [
+        (lambda won: {"figure": True} if won else {}, 0.25),
+        (lambda won: {"figure": won}, 0.25),
+        (lambda won: {"figure": 7} if won else {}, 7),
+    ],
+)
+def test_a_flag_that_an_episode_lacks_counts_as_false(info, mean):
+    class Rarely(Aim):
+        def reset(self, *, seed=None, options=None):
+            self.wins = seed % 4 == 0
+            return super().reset(seed=seed)
+
+        def step(self, action):
+            return *super().step(action)[:4], info(self.wins)
+
+    assert rlctl.evaluate(train(Aim, "run", steps=16), 8, env=Rarely).info == {"figure": mean}
+
+
+def test_a_callback_that_ends_the_run_at_once_gets_a_notice(capsys):
+    train(Aim, "run", callback=lambda row: True)
+    assert "The callback returned True" in capsys.readouterr().err
+
+
+def test_acting_on_all_that_reset_returns_names_the_mistake():
+    with pytest.raises(ValueError, match="Pass the first alone"):
+        train(Aim, "run", steps=16).policy.act(Aim().reset())
+
+
 def test_a_class_is_stored_by_name_and_needs_no_env_later():
     run = train(Aim, "run")
     assert run.policy.config["env"]["id"] == AIM
@@ -143,6 +185,8 @@ def test_progress_can_be_turned_off(capsys):
         (Aim, {"env": "CartPole-v1"}, "given twice"),
         (Aim, {"steps": 5}, "given twice"),
         (Aim, {"algo.lrr": 0.1}, "lrr"),
+        (Aim, {"algo.learning_rate": 0.1}, "Did you mean algo.lr?"),
+        (Aim, {"total_timesteps": 9}, "Did you mean steps?"),
         (Aim, {"algo": "pppo"}, "Did you mean ppo?"),
         (Aim, {"env.kwargs.target": object()}, "pass a function"),
         (Aim, {"hydra.run.dir": "elsewhere"}, "only the command"),

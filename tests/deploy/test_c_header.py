@@ -68,6 +68,9 @@ def test_it_gives_the_policys_action_at_every_step_of_real_episodes(trained, set
             observation, _, terminated, truncated, info = env.step(action)
             is_over = terminated or truncated
 
+    before, unreadable = memory.copy(), np.append(np.zeros(sizes[0] - 1), np.nan)
+    assert np.isnan(act(unreadable, np.ones(sizes[2]), memory)).all() and (memory == before).all()
+
     if shutil.which("arm-none-eabi-gcc"):
         target = ("-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16")
         subprocess.run(["arm-none-eabi-gcc", *STRICT, *target, "-Os", "-c", "act.c"], check=True)
@@ -102,6 +105,7 @@ def test_without_a_compiler_it_is_written_and_said_to_be_unchecked(trained, monk
     for _ in range(2):
         show_export(trained(CARTPOLE), Path("policy.h"))
     said = " ".join(capsys.readouterr().out.split())
+    assert "observation[0..3]: obs" in said
     assert "no C compiler" in said and "replaced a file that held the greedy policy" in said
 
 

@@ -98,6 +98,7 @@ class History:
                 problem = f"the replay of the running episodes failed ({type(error).__name__})"
                 losses = ["the envs' own state starts anew"] if attributes else []
         if problem:
+            problem = problem if same_task else "the env's arguments or wrappers have changed"
             self.go_to(tick)
             buffers.episode[:] = next_episodes
             self.begin(processes)
