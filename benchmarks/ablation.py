@@ -18,25 +18,30 @@ DENSE = [
     varied("Pendulum-v1", 100_000),
 ]
 SPARSE = [
-    varied("CartpoleSwingupSparse-v1", 1_000_000),
+    varied("CartpoleSwingupSparse-v1", 500_000),
     varied("ReacherHard-v1", 300_000),
     varied("MountainCarContinuous-v0", 100_000),
 ]
 LANDER, DOOR = varied("LunarLander-v3", 300_000), varied("DoorKey-16x16", 500_000)
 WIDE = [DOOR, varied("MinAtar-breakout", 300_000)]
+HUMANOID = varied("Humanoid-v5", 400_000)
 CONTINUOUS = DENSE + SPARSE
 ALL = [*CONTINUOUS, LANDER, *WIDE]
-# The tasks in which a rule acts, where that is not all. In the others a run is the same without it.
+# The tasks in which a rule is measured, where it does not act in all of the above.
 ACTS_IN = {
     "algo.clip_outliers": [LANDER],  # whose rewards vary the most
     "network.spread_units": [*CONTINUOUS, LANDER],
-    "algo.lr_width": WIDE,
+    "algo.lr_width": [*WIDE, HUMANOID],
     "algo.gamma": CONTINUOUS,
     "algo.novelty": [*SPARSE, DOOR],
     "algo.goal_pull": SPARSE,
     "algo.max_gradient_norm": [varied("LunarLanderContinuous-v3", 1_000_000)],
-    "algo.min_sd": [varied("Hopper-v5", 500_000), varied("LunarLanderContinuous-v3", 1_000_000)],
-    "algo.weight_decay": [varied("Ant-v5", 1_000_000)],
+    "algo.min_sd": [
+        varied(name, 1_000_000)
+        for name in ("CartpoleSwingup-v1", "FingerSpin-v1", "LunarLanderContinuous-v3")
+    ],
+    "algo.max_sd": [*CONTINUOUS, HUMANOID],
+    "algo.weight_decay": [HUMANOID],
     "env.num_envs": [task for task in [*CONTINUOUS, LANDER] if task.steps > 128_000],
 }
 MORE_ENVS = Rule("more envs", "env.num_envs", 16)

@@ -8,7 +8,7 @@ algo:
   lr: 1.5e-3
   lr_width: null
   max_gradient_norm: null
-  # A bonus would be replayed as it was when its step was stored, which did more harm than good.
+  # The bonuses are off, since each would be replayed as it was when its step was stored.
   novelty: 0
   goal_pull: 0
   # The gradient steps for each env step. More learn from fewer steps, and take longer. Raise it, up to

@@ -30,7 +30,8 @@ class Noise(NamedTuple):
 def draw_noise(generator: np.random.Generator, spaces: Spaces, *shape: int) -> tuple[Array, Array]:
     normal = generator.standard_normal((*shape, spaces.continuous_size), np.float32)
     waits = generator.standard_exponential((*shape, sum(spaces.branches)), np.float32)
-    return normal, -np.log(waits + 1e-20)
+    waits += 1e-20  # in place, since a rollout of many choices makes this array large
+    return normal, np.negative(np.log(waits, out=waits), out=waits)
 
 
 class Distribution:

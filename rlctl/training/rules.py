@@ -32,21 +32,25 @@ class Rule(NamedTuple):
 RULES = (
     Rule("observation normaliser", "network.normalise_observations", False),
     Rule("value normaliser", "network.normalise_values", False),
-    Rule("reward outliers", "algo.clip_outliers", False),
-    Rule("spread units", "network.spread_units", False),
-    Rule("rate by width", "algo.lr_width", None),
-    Rule("discount", "algo.gamma", 0.99, needs_auto=True),
+    Rule("clipped reward outliers", "algo.clip_outliers", False),
+    Rule("spread initialisation", "network.spread_units", False),
+    Rule("learning rate by width", "algo.lr_width", None),
+    Rule("automatic discount", "algo.gamma", 0.99, needs_auto=True),
     Rule("staggered episodes", "env.stagger", False),
-    Rule("re-estimation", "algo.estimates", 1),
+    Rule("recomputed advantages", "algo.estimates", 1),
     Rule("sd floor", "algo.min_sd", 0, needs_continuous=True),
     Rule("sd ceiling", "algo.max_sd", None, needs_continuous=True),
     Rule("weight decay", "algo.weight_decay", 0, needs_continuous=True),
     Rule(
-        "crashes unclipped", "algo.max_gradient_norm", 0.5, needs_continuous=True, needs_auto=True
+        "lifted gradient clipping",
+        "algo.max_gradient_norm",
+        0.5,
+        needs_continuous=True,
+        needs_auto=True,
     ),
     Rule("correlated noise", "algo.noise_correlation", 0, needs_continuous=True),
-    Rule("novelty", "algo.novelty", 0, in_competition=False),
-    Rule("goal pull", "algo.goal_pull", 0, in_competition=False),
+    Rule("novelty bonus", "algo.novelty", 0, in_competition=False),
+    Rule("goal bonus", "algo.goal_pull", 0, in_competition=False),
 )
 
 NARROW = 6  # the most continuous components that an action can have and not count as broad

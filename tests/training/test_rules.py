@@ -41,8 +41,8 @@ def test_every_rule_is_on_by_default_off_in_the_paper_and_explained():
 
 def test_the_summary_leaves_out_the_rules_that_do_not_apply():
     shown = rules_shown("algo=actor_critic", "algo.gamma=0.9")
-    assert "novelty" in shown
-    assert not {"discount", "re-estimation", "correlated noise"} & set(shown)
+    assert "novelty bonus" in shown
+    assert not {"automatic discount", "recomputed advantages", "correlated noise"} & set(shown)
 
 
 def test_the_rules_move_from_a_narrow_action_to_a_broad_one_and_then_stay():
