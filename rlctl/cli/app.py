@@ -8,6 +8,7 @@ import sys
 import traceback
 from enum import StrEnum
 from pathlib import Path
+from types import TracebackType
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -238,6 +239,9 @@ def main() -> None:
         if error.errno not in MACHINE_FAULTS and not _is_ours(error):
             raise  # a fault in the user's env, which gets its traceback
         _fail(": ".join(str(part) for part in (error.filename, error.strerror) if part), 1)
+    except Exception as error:
+        error.__traceback__ = _from_users_code(error.__traceback__)
+        raise
     except Stopped as stop:  # in a sweep
         _exit(128 + stop.signal_number)
     except SystemExit as stop:
@@ -261,6 +265,15 @@ def _is_ours(error: OSError) -> bool:
         "typer",
         "click",
     }
+
+
+def _from_users_code(whole: TracebackType | None) -> TracebackType | None:
+    """The traceback from the first frame that is neither rlctl's nor an installed package's."""
+    installed = (sys.prefix, sys.base_prefix, str(Path(__file__).parents[1]) + os.sep, "<")
+    rest = whole
+    while rest and rest.tb_frame.f_code.co_filename.startswith(installed):
+        rest = rest.tb_next
+    return rest or whole
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -98,3 +98,11 @@ def test_a_full_disk_gets_one_line_and_an_envs_own_fault_its_traceback(code):
     else:
         with pytest.raises(FileNotFoundError):
             rlctl("train", "env=unlucky.py:Arm")
+
+
+def test_a_traceback_starts_in_the_users_code():
+    Path("broken.py").write_text("def make():\n    return 1 / 0\n")
+    with pytest.raises(ZeroDivisionError) as raised:
+        rlctl("train", "env=broken.py:make")
+    files = [entry.path.name for entry in raised.traceback]
+    assert files[files.index("commands.py") + 1 :] == ["broken.py"]
