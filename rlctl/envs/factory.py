@@ -3,6 +3,7 @@
 import inspect
 from binascii import crc_hqx
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
@@ -61,9 +62,10 @@ def _captured(make: Callable[..., Any]) -> list[str]:
     if isinstance(make, partial):
         values = dict(enumerate(make.args)) | make.keywords
     elif inspect.isfunction(make):
-        closure, parameters = inspect.getclosurevars(make), inspect.signature(make).parameters
-        defaults = {name: parameter.default for name, parameter in parameters.items()}
-        values = {**closure.globals, **closure.nonlocals, **defaults}
+        values = {name: each.default for name, each in inspect.signature(make).parameters.items()}
+        with suppress(ValueError):  # the closure names a variable that is not yet assigned
+            closure = inspect.getclosurevars(make)
+            values |= {**closure.globals, **closure.nonlocals}
     return sorted(
         f"{name}=#{crc_hqx(value.encode(), 0):04x}" if isinstance(value, str) else f"{name}={value}"
         for name, value in values.items()

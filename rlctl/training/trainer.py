@@ -192,11 +192,7 @@ class Trainer:
     def _is_called_off(self, callback: Callback | None) -> bool:
         """Shows the callback the latest row, and returns whether it asks to end the run."""
         is_called_off = callback is not None and _is_true(callback(dict(self.row)))
-        if (
-            is_called_off
-            and self.learner.iteration == 1
-            and self.learner.step < self.settings.budget
-        ):
+        if is_called_off and self.learner.iteration == 1:
             self.display.notice(
                 "The callback returned True, which ends the run. Unlike in Stable-Baselines3, "
                 "return False or nothing to go on."
